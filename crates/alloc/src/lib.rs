@@ -1,0 +1,4 @@
+//! The clearheap allocator.
+#![no_std]
+
+pub mod setting;

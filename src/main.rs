@@ -1,0 +1,3 @@
+//! The `clearheap` command.
+
+fn main() {}
