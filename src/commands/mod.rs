@@ -1,0 +1,3 @@
+//! The subcommands. Each file holds one's `Args`, whose `execute` calls the code that does the work.
+
+pub mod lib;

@@ -1,0 +1,63 @@
+//! Everything that the command prints.
+//!
+//! Text may hold [`anstyle`] styles freely: they reach only a terminal, and only without `NO_COLOR`.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use anstyle::{AnsiColor, Style};
+use serde::Serialize;
+
+use crate::error::{Context, Result};
+
+/// Lets `write` print styled text to standard output.
+#[allow(dead_code)]
+pub fn text(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    print(anstream::stdout().lock(), write)
+}
+
+/// Prints one JSON document.
+#[allow(dead_code)]
+pub fn json(document: &impl Serialize) -> Result<()> {
+    print(io::stdout().lock(), |out| {
+        serde_json::to_writer_pretty(&mut *out, document)?;
+        writeln!(out)
+    })
+}
+
+/// Prints a path byte for byte, for a shell to substitute.
+pub fn path(path: &Path) -> Result<()> {
+    print(io::stdout().lock(), |out| {
+        out.write_all(path.as_os_str().as_bytes())?;
+        writeln!(out)
+    })
+}
+
+/// Says on standard error why the command ends.
+pub fn error(message: impl Display) {
+    diagnostic("error", AnsiColor::Red, message);
+}
+
+/// Says on standard error what the user may not expect.
+#[allow(dead_code)]
+pub fn warning(message: impl Display) {
+    diagnostic("warning", AnsiColor::Yellow, message);
+}
+
+fn print(out: impl Write, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut out = BufWriter::new(out);
+    match write(&mut out).and_then(|()| out.flush()) {
+        // The reader, `head` perhaps, has all that it wants.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to standard output"),
+    }
+}
+
+fn diagnostic(label: &str, colour: AnsiColor, message: impl Display) {
+    let style = Style::new().bold().fg_color(Some(colour.into()));
+    let line = format!("clearheap: {style}{label}:{style:#} {message}\n");
+    // A failure of standard error has nowhere to be reported.
+    let _ = anstream::stderr().write_all(line.as_bytes());
+}
