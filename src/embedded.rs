@@ -1,4 +1,22 @@
-//! The libraries that `build.rs` builds.
+//! The libraries that `build.rs` builds, carried inside the command.
 
-pub const SHARED: &str = concat!(env!("OUT_DIR"), "/libclearheap.so");
-pub const STATIC: &str = concat!(env!("OUT_DIR"), "/libclearheap.a");
+/// A library's file.
+pub struct Library {
+    pub name: &'static str,
+    /// Tells this build from others in the cache.
+    pub hash: &'static str,
+    pub bytes: &'static [u8],
+}
+
+macro_rules! library {
+    ($name:literal) => {
+        Library {
+            name: $name,
+            hash: env!(concat!("HASH_OF_", $name)),
+            bytes: include_bytes!(concat!(env!("OUT_DIR"), "/", $name)),
+        }
+    };
+}
+
+pub static SHARED: Library = library!("libclearheap.so");
+pub static STATIC: Library = library!("libclearheap.a");

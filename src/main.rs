@@ -4,14 +4,19 @@
 // clearheap starts must inherit both as the caller left them.
 #![cfg_attr(not(test), no_main)]
 
+mod cache;
 mod commands;
 mod embedded;
 mod error;
+mod file;
+mod install;
+mod launch;
 mod output;
+mod settings;
 
 use std::ffi::c_int;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::error::{Result, Status};
 
@@ -19,13 +24,17 @@ use crate::error::{Result, Status};
 #[derive(Parser)]
 #[command(name = "clearheap", version, max_term_width = 100)]
 enum Cli {
+    Run(commands::run::Args),
     Lib(commands::lib::Args),
+    Install(commands::install::Args),
 }
 
 impl Cli {
     fn execute(self) -> Result<Status> {
         match self {
+            Self::Run(args) => args.execute(),
             Self::Lib(args) => args.execute(),
+            Self::Install(args) => args.execute(Self::command()),
         }
     }
 }

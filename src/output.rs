@@ -41,7 +41,6 @@ pub fn error(message: impl Display) {
 }
 
 /// Says on standard error what the user may not expect.
-#[allow(dead_code)]
 pub fn warning(message: impl Display) {
     diagnostic("warning", AnsiColor::Yellow, message);
 }

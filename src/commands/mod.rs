@@ -1,3 +1,5 @@
 //! The subcommands. Each file holds one's `Args`, whose `execute` calls the code that does the work.
 
+pub mod install;
 pub mod lib;
+pub mod run;

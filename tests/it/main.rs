@@ -1,5 +1,9 @@
 //! Tests of the built command and libraries, from outside. They are one binary so as to link once.
 
+mod cache;
+mod install;
 mod libraries;
+mod refusals;
+mod run;
 #[allow(dead_code)]
 mod support;

@@ -1,9 +1,11 @@
 //! What the tests share: the built files, compiling programs, and running them with a timeout.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
@@ -11,7 +13,7 @@ use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::Duration;
 use std::{env, fs, io, thread};
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, geteuid, kill_process_group};
 use tempfile::TempDir;
 
 /// The built command.
@@ -20,6 +22,9 @@ pub const CLEARHEAP: &str = env!("CARGO_BIN_EXE_clearheap");
 pub const SHARED_LIBRARY: &str = concat!(env!("OUT_DIR"), "/libclearheap.so");
 /// The built `libclearheap.a`.
 pub const STATIC_LIBRARY: &str = concat!(env!("OUT_DIR"), "/libclearheap.a");
+
+/// A user and group that own nothing.
+pub const NOBODY: u32 = 65534;
 
 const TMPDIR: &str = env!("CARGO_TARGET_TMPDIR");
 
@@ -33,6 +38,13 @@ pub fn clearheap() -> Command {
     command
 }
 
+/// `clearheap run -- program`.
+pub fn clearheap_run(program: impl AsRef<OsStr>) -> Command {
+    let mut command = clearheap();
+    command.args(["run", "--"]).arg(program);
+    command
+}
+
 /// `program` with `libclearheap.so` preloaded.
 pub fn preloaded(program: impl AsRef<Path>) -> Command {
     let mut command = Command::new(program.as_ref());
@@ -43,6 +55,28 @@ pub fn preloaded(program: impl AsRef<Path>) -> Command {
 /// An empty folder that lasts as long as the value.
 pub fn scratch() -> TempDir {
     TempDir::new_in(TMPDIR).unwrap()
+}
+
+/// Writes an executable file, and returns its path.
+pub fn executable(folder: &Path, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+    // A descriptor open for writing here would leak into the children of other tests' threads,
+    // and make the file busy for a moment. So a process of its own writes it.
+    let path = folder.join(name);
+    let mut install = Command::new("install");
+    install.arg("/dev/stdin").arg(&path).run_with_input(contents.as_ref()).success();
+    path
+}
+
+/// An empty folder with no symbolic link in its path, that every user can reach and read.
+pub fn public_scratch() -> TempDir {
+    let folder = TempDir::new_in(env::temp_dir().canonicalize().unwrap()).unwrap();
+    set_mode(folder.path(), 0o755);
+    folder
+}
+
+/// Changes a file's permission bits.
+pub fn set_mode(path: &Path, mode: u32) {
+    fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
 }
 
 /// The path of `tests/programs/NAME`.
@@ -82,6 +116,12 @@ pub fn compile(name: &str, flags: &[&str]) -> PathBuf {
 pub fn have(tool: &str) -> bool {
     let path = env::var_os("PATH").unwrap_or_default();
     env::split_paths(&path).any(|folder| folder.join(tool).exists()) || skip(tool)
+}
+
+/// Whether the tests run as root. If not, does as [`skip`].
+#[must_use = "return from the test when it is not root"]
+pub fn have_root() -> bool {
+    geteuid().is_root() || skip("root")
 }
 
 /// Says that the test is skipped for want of `what`, and returns false. Fails in CI.

@@ -1,0 +1,55 @@
+//! What `clearheap install` lays out.
+//!
+//! ```text
+//! PREFIX/include/clearheap.h
+//! PREFIX/lib/libclearheap.{so,a}
+//! PREFIX/lib/pkgconfig/clearheap{,-static}.pc
+//! PREFIX/share/…                               man pages and shell completions
+//! ```
+
+mod manual;
+mod pkg_config;
+
+use std::path::{self, Path, PathBuf};
+
+use crate::error::{Context, Result};
+use crate::{embedded, file};
+
+/// A file to install: its absolute path, and what it holds.
+type File = (PathBuf, Vec<u8>);
+
+/// Where the files will be used from. Both paths are absolute.
+pub struct Layout {
+    prefix: PathBuf,
+    libdir: PathBuf,
+}
+
+impl Layout {
+    /// A relative `libdir` lies in `prefix`.
+    pub fn new(prefix: &Path, libdir: &Path) -> Result<Self> {
+        let prefix = path::absolute(prefix).context("cannot make the prefix absolute")?;
+        Ok(Self { libdir: prefix.join(libdir), prefix })
+    }
+
+    /// Writes every file, below `destdir` if there is one, and returns their paths.
+    pub fn install(&self, cli: clap::Command, destdir: Option<&Path>) -> Result<Vec<PathBuf>> {
+        let root = path::absolute(destdir.unwrap_or(Path::new("/"))).context("bad DESTDIR")?;
+        let write = |(path, bytes): File| {
+            let path = root.join(path.strip_prefix("/").expect("the layout is absolute"));
+            file::replace(&path, &bytes).context(format!("cannot write {}", path.display()))?;
+            Ok(path)
+        };
+        self.files(cli)?.into_iter().map(write).collect()
+    }
+
+    fn files(&self, cli: clap::Command) -> Result<Vec<File>> {
+        let header = include_bytes!("../../include/clearheap.h");
+        let mut files = vec![(self.prefix.join("include/clearheap.h"), header.to_vec())];
+        for library in [&embedded::SHARED, &embedded::STATIC] {
+            files.push((self.libdir.join(library.name), library.bytes.to_vec()));
+        }
+        files.extend(pkg_config::files(self)?);
+        files.extend(manual::files(cli, &self.prefix.join("share")));
+        Ok(files)
+    }
+}

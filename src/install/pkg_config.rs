@@ -1,0 +1,56 @@
+//! The pkg-config files: `clearheap` for the shared library, `clearheap-static` for the archive.
+//!
+//! A program that allocates only through `new` or `strdup` never mentions `malloc`, and a linker
+//! drops a library that nothing mentions. The flags here make it keep ours.
+
+use std::path::Path;
+
+use super::{File, Layout};
+use crate::error::{Error, Result, Status};
+
+pub fn files(layout: &Layout) -> Result<[File; 2]> {
+    let (prefix, libdir) = (escape(&layout.prefix)?, escape(&layout.libdir)?);
+    let file = |name: &str, libs: &str| {
+        let (description, version) = (env!("CARGO_PKG_DESCRIPTION"), env!("CARGO_PKG_VERSION"));
+        let text = format!(
+            "prefix={prefix}\n\
+             libdir={libdir}\n\
+             includedir=${{prefix}}/include\n\
+             \n\
+             Name: {name}\n\
+             Description: {description}\n\
+             Version: {version}\n\
+             Cflags: -I${{includedir}}\n\
+             Libs: {libs}\n\
+             Libs.private: -pthread -ldl\n"
+        );
+        (layout.libdir.join(format!("pkgconfig/{name}.pc")), text.into_bytes())
+    };
+
+    // The loader searches /usr by itself, and distributions forbid a run path that names it.
+    let rpath = if layout.prefix == Path::new("/usr") { "" } else { " -Wl,-rpath,${libdir}" };
+    let keep = "-Wl,--push-state,--no-as-needed -lclearheap -Wl,--pop-state";
+    Ok([
+        file("clearheap", &format!("-L${{libdir}}{rpath} -Wl,-u,malloc {keep}")),
+        file("clearheap-static", "-Wl,-u,malloc ${libdir}/libclearheap.a"),
+    ])
+}
+
+/// `path` as the value of a variable.
+fn escape(path: &Path) -> Result<String> {
+    let refuse = |why| {
+        Error::new(Status::Usage, format!("cannot install into {path:?}: linker flags {why}"))
+    };
+    let mut escaped = String::new();
+    for character in path.to_str().ok_or_else(|| refuse("must be UTF-8".to_owned()))?.chars() {
+        // Nothing protects these from `-Wl,`, from a run path, or from pkg-config's own variables.
+        if ",:$".contains(character) || character.is_control() {
+            return Err(refuse(format!("cannot name a path with {character:?}")));
+        }
+        if " \"'#\\".contains(character) {
+            escaped.push('\\');
+        }
+        escaped.push(character);
+    }
+    Ok(escaped)
+}

@@ -1,0 +1,4 @@
+/* Shows that it was started. */
+#include <stdio.h>
+
+int main(void) { return puts("hello") < 0; }
