@@ -22,7 +22,8 @@ const LIBRARIES: &[Library] = &[
 
 /// The same for a debug command: the libraries have only one form, the one that ships.
 const PROFILE: &str = r#"
-[profile.release]
+[profile.library]
+inherits = "release"
 opt-level = 3
 lto = "fat"
 codegen-units = 1
@@ -124,13 +125,13 @@ impl Library {
     fn build(&self, workspace: &Path, file: &Path) -> Result {
         let target = env::var("TARGET")?;
         let mut cargo = cargo(workspace, "rustc")?;
-        cargo.args(["--release", "--target-dir", "target", "--target", &target]);
+        cargo.args(["--profile", "library", "--target", &target]);
         cargo.args(["--package", &self.package(), "--"]);
         // The cross linker, wherever the user configured it.
         if let Ok(linker) = env::var("RUSTC_LINKER") {
             cargo.arg(format!("-Clinker={linker}"));
         }
-        let built = workspace.join("target").join(&target).join("release").join(self.file());
+        let built = workspace.join("target").join(&target).join("library").join(self.file());
         match self.kind {
             Kind::Shared => {
                 cargo.args(SHARED_LINK_ARGS.iter().map(|arg| format!("-Clink-arg={arg}")));
@@ -192,16 +193,14 @@ fn lock_dependencies(workspace: &Path) -> Result {
 
 /// A cargo that inherits none of the flags, features and wrappers of the build that runs us.
 fn cargo(workspace: &Path, subcommand: &str) -> Result<Command> {
-    const OUTER: &[&str] = &[
-        "CARGO_BUILD_BUILD_DIR",
-        "CARGO_CFG_",
-        "CARGO_FEATURE_",
-        "CARGO_PROFILE_",
-        "CLIPPY_",
-        "RUSTC_WORKSPACE_WRAPPER",
-    ];
+    const OUTER: &[&str] =
+        &["CARGO_CFG_", "CARGO_FEATURE_", "CARGO_PROFILE_", "CLIPPY_", "RUSTC_WORKSPACE_WRAPPER"];
     let mut cargo = Command::new(env::var("CARGO")?);
-    cargo.current_dir(workspace).args([subcommand, "--offline"]);
+    // It stays in this package's folder, to find a configuration that names vendored sources.
+    cargo.args([subcommand, "--offline", "--manifest-path"]).arg(workspace.join("Cargo.toml"));
+    // The outer build holds the lock of its own folders.
+    let folders = ["CARGO_TARGET_DIR", "CARGO_BUILD_BUILD_DIR"];
+    cargo.envs(folders.map(|variable| (variable, workspace.join("target"))));
     for (name, _) in env::vars_os() {
         if OUTER.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
             cargo.env_remove(name);
