@@ -1,6 +1,7 @@
 //! Tests of the built command and libraries, from outside. They are one binary so as to link once.
 
 mod cache;
+mod heap;
 mod install;
 mod libraries;
 mod refusals;

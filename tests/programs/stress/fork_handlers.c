@@ -1,0 +1,38 @@
+/* Fork handlers may allocate, and may wait for a thread that allocates, even when they were
+   registered before the allocator started (as a library's constructor can do). */
+#include "stress.h"
+
+static int early_mode, calls;
+
+static void *work(void *arg) {
+    churn(++calls, 200, MIB);
+    return arg;
+}
+
+static void late(void) { work(NULL); }
+
+static void early(void) {
+    alarm(3);
+    if (early_mode == 1) work(NULL);
+    if (early_mode == 2) join(spawn(work, 0));
+}
+
+static void register_early(void) { pthread_atfork(early, early, early); }
+__attribute__((section(".preinit_array"), used)) static void (*preinit)(void) = register_early;
+
+int main(void) {
+    static const char *steps[] = {"late handlers allocate", "early handlers allocate",
+                                  "early handlers wait for an allocating thread"};
+    join(spawn(work, 0));
+    CHECK(pthread_atfork(late, late, late) == 0);
+    for (early_mode = 0; early_mode < 3; early_mode++) {
+        say("trying: %s", steps[early_mode]);
+        pid_t child = fork();
+        work(NULL);
+        if (child == 0) _exit(0);
+        CHECK(reap(child) == 0);
+    }
+    CHECK(calls == 14);
+    verify_heap();
+    say("3 kinds of handler sound");
+}
