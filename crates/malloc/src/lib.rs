@@ -1,27 +1,88 @@
-//! The C and C++ entry points of the clearheap allocator.
+//! glibc's malloc interface, written once for every library that clearheap preloads or links.
+//!
+//! [`c`] and [`tuning`] hold the contracts of the C functions, over any [`Malloc`]. The macros in
+//! [`exports`] give them their C names, and are expanded by the crate that is built as a library.
 #![no_std]
 
-/// Expands to everything that `libclearheap.so` defines.
-#[macro_export]
-macro_rules! shared_library {
-    () => {
-        $crate::static_library!();
-    };
+pub mod c;
+pub mod exports;
+pub mod life;
+mod stats;
+pub mod tuning;
+
+#[doc(hidden)]
+pub use clearheap_alloc as alloc;
+use clearheap_alloc::address::{Address, Block};
+use clearheap_alloc::chunk::ALIGN;
+use clearheap_alloc::process::ProcessHeap;
+#[doc(hidden)]
+pub use libc;
+
+/// The function that the program called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each has its function's name")]
+pub enum Entry {
+    Malloc,
+    Calloc,
+    Realloc,
+    Memalign,
+    AlignedAlloc,
+    PosixMemalign,
+    Valloc,
+    Pvalloc,
+    Free,
 }
 
-/// Expands to everything that `libclearheap.a` defines.
-#[macro_export]
-macro_rules! static_library {
-    () => {
-        #[panic_handler]
-        fn panic(_: &::core::panic::PanicInfo) -> ! {
-            $crate::abort()
-        }
-    };
-}
+/// What the C functions do once their arguments are checked. By default they use the heap.
+pub trait Malloc: 'static {
+    /// The heap, which `mallopt`, `mallinfo` and their kin always go to.
+    type Heap: ProcessHeap;
 
-/// Ends the process.
-pub fn abort() -> ! {
-    // SAFETY: `abort` has no preconditions.
-    unsafe { libc::abort() }
+    /// Whether [`Malloc::allocate`] is the default, so that `malloc` may go straight to the heap.
+    const IS_PLAIN: bool = false;
+
+    /// Runs in the library's constructor, once the heap has started. Calls may come before it.
+    fn start() {}
+
+    /// A block of `size` bytes aligned to `align`, a power of two.
+    #[inline(always)]
+    fn allocate(_: Entry, size: usize, align: usize) -> Option<Block> {
+        Self::Heap::allocate(size, align)
+    }
+
+    /// A block of `size` zeros.
+    #[inline(always)]
+    fn allocate_zeroed(size: usize) -> Option<Block> {
+        Self::Heap::allocate_zeroed(size, ALIGN)
+    }
+
+    /// Resizes a block to `size` bytes, which is not zero.
+    ///
+    /// # Safety
+    /// As for C's `realloc`.
+    #[inline(always)]
+    unsafe fn reallocate(block: Block, size: usize) -> Option<Block> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::Heap::reallocate(block, size, ALIGN) }
+    }
+
+    /// Frees a block, or does nothing for null. It must leave `errno` alone.
+    ///
+    /// # Safety
+    /// As for C's `free`.
+    #[inline(always)]
+    unsafe fn free(_: Entry, address: Address) {
+        // SAFETY: the caller's promise.
+        unsafe { Self::Heap::free(address) }
+    }
+
+    /// How many bytes the program may use in a block.
+    ///
+    /// # Safety
+    /// The block is in use.
+    #[inline(always)]
+    unsafe fn usable_size(block: Block) -> usize {
+        // SAFETY: the caller's promise.
+        unsafe { Self::Heap::HEAP.usable_size(block) }
+    }
 }

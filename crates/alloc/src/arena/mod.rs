@@ -1,0 +1,448 @@
+//! An arena: the classic boundary-tag heap. It has no lock and makes no system call; its owner
+//! hands it memory, and takes memory away.
+//!
+//! ```text
+//!  allocate:  fastbin -> unsorted -> small or large bin -> top -> None (the owner adds memory)
+//!  free:      fastbin, or merge with both neighbours -> unsorted, or top
+//! ```
+//!
+//! Two free chunks never touch, and no free chunk touches top. Under a [`Fit`] a tree stands in
+//! for all the bins. Every header and link is checked before it is trusted.
+
+pub(crate) mod bins;
+pub(crate) mod fastbins;
+pub(crate) mod hole;
+pub(crate) mod idle;
+pub(crate) mod loan;
+pub(crate) mod region;
+mod tree;
+
+use core::marker::PhantomData;
+
+use self::bins::{Bins, MIN_LARGE};
+use self::fastbins::Fastbins;
+use self::hole::{FreeChunk, Hole, Request};
+use self::idle::IdleLists;
+use self::region::Region;
+use self::tree::Tree;
+use crate::address::{Address, Block, Span};
+use crate::chunk::{ALIGN, Chunk, HEADER, MIN_CHUNK, SizeWord};
+use crate::fault::{Fault, Misuse};
+use crate::list::List;
+use crate::observer::{Observer, Place, Step, observe};
+use crate::setting::Fit;
+
+/// No chunk is larger than the address space that the kernel hands out unasked.
+pub(crate) const MAX_CHUNK: usize = usize::MAX >> if usize::BITS == 64 { 16 } else { 1 };
+/// The fastbins are merged when they hold this much, so that no single call merges more.
+const MAX_FAST_BYTES: usize = 64 << 10;
+/// A page size that no hole reaches, for memory that cannot be purged.
+pub(crate) const NO_PAGES: usize = 1 << (usize::BITS - 1);
+
+fn is_free_size(size: usize) -> bool {
+    size.is_multiple_of(ALIGN) && (MIN_CHUNK..=MAX_CHUNK).contains(&size)
+}
+
+#[repr(C)]
+pub(crate) struct Arena<O> {
+    pub top: Hole,
+    /// The bytes of all regions.
+    pub footprint: usize,
+    /// The chunks in the bins or the tree, and their bytes.
+    pub free_chunks: usize,
+    pub free_bytes: usize,
+    /// The bytes of the free chunks that are on loan.
+    pub lent: usize,
+    /// `NON_MAIN_ARENA` or 0, in every header.
+    pub flag: usize,
+    pub page: usize,
+    /// The largest chunk that goes to a fastbin.
+    max_fast: usize,
+    pub fit: Option<Fit>,
+    pub newest: Option<Region>,
+    pub idle: IdleLists,
+    pub fast: Fastbins,
+    pub tree: Tree,
+    pub bins: Bins,
+    observer: PhantomData<O>,
+}
+
+// SAFETY: an arena's pointers lead only to memory that it owns.
+unsafe impl<O> Send for Arena<O> {}
+
+/// A chunk that has just been allocated.
+#[derive(Clone, Copy)]
+pub(crate) struct Allocated {
+    pub chunk: Chunk,
+    /// Whatever of the chunk lies in here holds zeros.
+    pub clean: Span,
+}
+
+impl<O: Observer> Arena<O> {
+    /// An arena with no memory and no fastbins.
+    pub const fn new() -> Self {
+        Self {
+            top: Hole::dirty(Span::EMPTY),
+            footprint: 0,
+            free_chunks: 0,
+            free_bytes: 0,
+            lent: 0,
+            flag: 0,
+            page: NO_PAGES,
+            max_fast: 0,
+            fit: None,
+            newest: None,
+            idle: IdleLists::new(),
+            fast: Fastbins::new(),
+            tree: Tree::new(),
+            bins: Bins::new(),
+            observer: PhantomData,
+        }
+    }
+
+    /// Changes the placement policy and the fastbins' limit, with chunks in use or not.
+    pub fn configure(&mut self, fit: Option<Fit>, mxfast: usize) -> Result<(), Fault> {
+        self.consolidate()?;
+        self.max_fast = if fit.is_some() { 0 } else { fastbins::max_size(mxfast) };
+        let old_fit = self.fit;
+        if fit == old_fit {
+            return Ok(());
+        }
+        let mut holes = List::new();
+        while let Some(chunk) = self.find(Request::plain(MIN_CHUNK))? {
+            self.unindex(chunk, chunk.0.size())?;
+            holes.push_front(chunk);
+        }
+        self.fit = fit;
+        while let Some(chunk) = holes.pop_front()? {
+            self.index(chunk, chunk.0.size(), Place::Unsorted)?;
+        }
+        Ok(())
+    }
+
+    /// The bytes that are in no free chunk.
+    #[inline]
+    pub fn used(&self) -> usize {
+        self.footprint - self.free_bytes - self.lent - self.fast.bytes - self.top.span.len()
+    }
+
+    /// The bytes of free pages that could be purged.
+    #[inline]
+    pub fn idle(&self) -> usize {
+        self.idle.bytes + self.top.idle(self.page)
+    }
+
+    /// Finds a chunk in the memory at hand.
+    #[inline]
+    pub fn allocate(&mut self, request: Request) -> Result<Option<Allocated>, Fault> {
+        if self.fast.count != 0 {
+            if request.align == ALIGN
+                && let Some(chunk) = self.fast.pop(request.size)?
+            {
+                observe!(Step::Reused { block: chunk.block(), from: Place::Fastbin });
+                return Ok(Some(Allocated { chunk, clean: Span::EMPTY }));
+            }
+            // Merging may make room for a large request, and comes before growing for any.
+            if request.size >= MIN_LARGE || !self.top_fits(request) {
+                self.consolidate()?;
+            }
+        }
+        let hole = match self.find(request)? {
+            Some(chunk) => self.take(chunk.0)?,
+            None if self.top_fits(request) => self.take_top()?,
+            None => return Ok(None),
+        };
+        Ok(Some(Allocated { chunk: self.carve(hole, request)?, clean: hole.clean }))
+    }
+
+    /// Frees a chunk, into a fastbin if it is small.
+    ///
+    /// # Safety
+    /// `chunk` lies in this arena, and the program has given it up.
+    #[inline]
+    pub unsafe fn free(&mut self, chunk: Chunk) -> Result<(), Fault> {
+        self.check_in_use(chunk)?;
+        if chunk.size() <= self.max_fast && self.fast.push(chunk) {
+            observe!(Step::Kept { block: chunk.block(), to: Place::Fastbin });
+            return if self.fast.bytes > MAX_FAST_BYTES { self.consolidate() } else { Ok(()) };
+        }
+        self.merge(chunk, Hole::dirty(chunk.span()))
+    }
+
+    /// Makes a chunk `size` bytes long where it lies, if its neighbour allows.
+    ///
+    /// # Safety
+    /// `chunk` lies in this arena, and the program has given up what lies past `size`.
+    pub unsafe fn resize(&mut self, chunk: Chunk, size: usize) -> Result<bool, Fault> {
+        self.check_in_use(chunk)?;
+        let (old, next) = (Hole::dirty(chunk.span()), chunk.next());
+        let lacking = size.saturating_sub(old.span.len());
+        let hole = if self.is_top(next) && lacking <= self.top.span.len() - MIN_CHUNK {
+            self.join(old, self.take_top()?)
+        } else if !self.is_top(next) && lacking <= next.size() && !next.next().prev_inuse() {
+            let upper = self.take(next)?;
+            self.join(old, upper)
+        } else if lacking == 0 {
+            old
+        } else {
+            return Ok(false);
+        };
+        let prev_inuse = chunk.prev_inuse();
+        self.carve(hole, Request::plain(size))?.set_prev_inuse(prev_inuse);
+        Ok(true)
+    }
+
+    /// Whether only top lies above `chunk`, so that it can grow as far as the arena does.
+    pub fn is_last(&self, chunk: Chunk) -> bool {
+        self.is_top(chunk.next())
+    }
+
+    /// Empties the fastbins, and merges their chunks.
+    #[inline(never)]
+    pub fn consolidate(&mut self) -> Result<(), Fault> {
+        if self.fast.count != 0 {
+            observe!(Step::Consolidating);
+        }
+        for index in 0..self.fast.first.len() {
+            while let Some(chunk) = self.fast.pop(fastbins::size_at(index))? {
+                observe!(Step::Reused { block: chunk.block(), from: Place::Fastbin });
+                self.check_in_use(chunk)?;
+                self.merge(chunk, Hole::dirty(chunk.span()))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Walks the chunks up to `block`, to tell for sure whether it is one that is in use here.
+    #[cold]
+    pub fn diagnose(&mut self, block: Block) -> Result<(), Fault> {
+        let at = block.address();
+        let fault = |misuse| Err(Fault { misuse, at });
+        let mut tiled = self.regions().map(|region| region::chunks_of(region.span()));
+        let Some(chunks) = tiled.find(|chunks| chunks.contains(at - HEADER)) else {
+            return fault(Misuse::InvalidPointer);
+        };
+        // SAFETY: a region begins with a chunk.
+        let mut chunk = unsafe { Chunk::at(chunks.start) };
+        while !self.is_top(chunk) {
+            if !chunk.word().is_plausible(self.flag, MIN_CHUNK, chunks.end - chunk.address()) {
+                return Err(chunk.fault(Misuse::CorruptHeader));
+            }
+            if chunk.span().contains(at - HEADER) {
+                self.check_header(chunk.next(), HEADER)?;
+                return if !chunk.next().prev_inuse() || self.fast.contains(chunk)? {
+                    fault(Misuse::DoubleFree)
+                } else if chunk.block() == block {
+                    Ok(())
+                } else {
+                    fault(Misuse::InteriorPointer)
+                };
+            }
+            chunk = chunk.next();
+        }
+        fault(Misuse::DoubleFree)
+    }
+
+    #[inline]
+    fn is_top(&self, chunk: Chunk) -> bool {
+        chunk.address() == self.top.span.start
+    }
+
+    /// Top always keeps a chunk's worth, for its header.
+    #[inline]
+    fn top_fits(&self, request: Request) -> bool {
+        request.fits(Span { start: self.top.span.start, end: self.top.span.end - MIN_CHUNK })
+            && !self.top.span.is_empty()
+    }
+
+    #[inline]
+    fn check_header(&self, chunk: Chunk, min: usize) -> Result<(), Fault> {
+        let is_sound = chunk.word().is_plausible(self.flag, min, self.footprint);
+        if is_sound { Ok(()) } else { Err(chunk.fault(Misuse::CorruptHeader)) }
+    }
+
+    #[inline]
+    fn check_in_use(&self, chunk: Chunk) -> Result<(), Fault> {
+        self.check_header(chunk, MIN_CHUNK)?;
+        if self.top.span.contains(chunk.address()) || !chunk.next().prev_inuse() {
+            return Err(chunk.fault(Misuse::DoubleFree));
+        }
+        self.check_header(chunk.next(), HEADER)
+    }
+
+    /// Frees `chunk`, which covers `hole`, together with its free neighbours.
+    #[inline]
+    fn merge(&mut self, chunk: Chunk, mut hole: Hole) -> Result<(), Fault> {
+        observe!(Step::Freed(hole.span));
+        let next = chunk.next();
+        if !chunk.prev_inuse() {
+            let size = chunk.prev_size();
+            if !is_free_size(size) || size > self.footprint {
+                return Err(chunk.fault(Misuse::CorruptHeader));
+            }
+            // SAFETY: a free chunk's size stands in its upper neighbour.
+            let prev = unsafe { Chunk::at(chunk.address() - size) };
+            if prev.size() != size {
+                return Err(chunk.fault(Misuse::CorruptHeader));
+            }
+            let lower = self.take(prev)?;
+            hole = self.join(lower, hole);
+        }
+        let upper = if self.is_top(next) {
+            self.take_top()?
+        } else if next.next().prev_inuse() {
+            return self.put(hole, Place::Unsorted);
+        } else {
+            self.take(next)?
+        };
+        // The header that is merged away still tells a second free of `chunk`.
+        next.set_prev_inuse(false);
+        self.put(self.join(hole, upper), Place::Unsorted)
+    }
+
+    #[inline]
+    fn join(&self, lower: Hole, upper: Hole) -> Hole {
+        observe!(Step::Merged { lower: lower.span, upper: upper.span });
+        lower.join(upper)
+    }
+
+    /// Cuts a chunk from a hole that fits it, and puts back what is left on either side.
+    #[inline(always)]
+    fn carve(&mut self, hole: Hole, request: Request) -> Result<Chunk, Fault> {
+        let start = request.lowest_from(hole.span.start);
+        let mut tail = Span { start: start + request.size, end: hole.span.end };
+        if tail.len() < MIN_CHUNK {
+            tail.start = tail.end;
+        }
+        // SAFETY: `start` is aligned, and the chunk fits the hole.
+        let chunk = unsafe { Chunk::at(start) };
+        chunk.set_word(tail.start - start, self.flag | SizeWord::PREV_INUSE);
+        observe!(Step::Carved { chunk: chunk.span(), from: hole.span });
+        if start != hole.span.start {
+            self.put_lead(hole.part(Span { start: hole.span.start, end: start }))?;
+        }
+        if tail.is_empty() {
+            Self::mark_prev(tail.end, true);
+        } else {
+            self.put(hole.part(tail), bins::place_of(tail.len()))?;
+        }
+        Ok(chunk)
+    }
+
+    #[inline(never)]
+    fn put_lead(&mut self, lead: Hole) -> Result<(), Fault> {
+        self.put(lead, bins::place_of(lead.span.len()))
+    }
+
+    /// Sets `PREV_INUSE` in the chunk at `address`.
+    #[inline]
+    fn mark_prev(address: Address, set: bool) -> Chunk {
+        // SAFETY: callers pass the end of a chunk other than top, where another begins.
+        let chunk = unsafe { Chunk::at(address) };
+        if O::IS_WATCHING && chunk.prev_inuse() != set {
+            observe!(Step::PrevInuse { chunk: address, set });
+        }
+        chunk.set_prev_inuse(set);
+        chunk
+    }
+
+    /// Makes a hole, whose neighbours are in use, a free chunk in `place` or else top.
+    #[inline(always)]
+    fn put(&mut self, hole: Hole, place: Place) -> Result<(), Fault> {
+        if hole.span.end == self.top.span.end {
+            self.set_top(hole);
+            return Ok(());
+        }
+        let size = hole.span.end - hole.span.start;
+        // SAFETY: the arena owns the hole.
+        let chunk = FreeChunk(unsafe { Chunk::at(hole.span.start) });
+        chunk.0.set_word(size, self.flag | SizeWord::PREV_INUSE);
+        Self::mark_prev(hole.span.end, false).set_prev_size(size);
+        if size > self.page {
+            chunk.clean().set(hole.clean.overlap(hole.pages(self.page)));
+            if let idle @ 1.. = hole.idle(self.page) {
+                self.idle.add(chunk, idle);
+            }
+        }
+        self.free_chunks += 1;
+        self.free_bytes += size;
+        self.index(chunk, size, place)
+    }
+
+    /// Undoes `put`.
+    #[inline(always)]
+    fn take(&mut self, chunk: Chunk) -> Result<Hole, Fault> {
+        self.check_header(chunk, MIN_CHUNK)?;
+        let (size, next) = (chunk.size(), chunk.next());
+        if next.prev_size() != size || next.prev_inuse() {
+            return Err(chunk.fault(Misuse::CorruptHeader));
+        }
+        let mut hole = Hole::dirty(Span::at(chunk.address(), size));
+        let chunk = FreeChunk(chunk);
+        self.unindex(chunk, size)?;
+        self.free_chunks -= 1;
+        self.free_bytes -= size;
+        if size > self.page {
+            hole.clean = chunk.clean().get();
+            if let idle @ 1.. = hole.idle(self.page) {
+                self.idle.remove(chunk, idle)?;
+            }
+        }
+        Ok(hole)
+    }
+
+    #[inline]
+    fn set_top(&mut self, hole: Hole) {
+        // SAFETY: the arena owns the hole.
+        let chunk = unsafe { Chunk::at(hole.span.start) };
+        chunk.set_word(hole.span.len(), self.flag | SizeWord::PREV_INUSE);
+        self.top = Hole { span: hole.span, clean: hole.clean.overlap(hole.pages(self.page)) };
+        observe!(Step::Put { chunk: hole.span, to: Place::Top });
+    }
+
+    /// Top, which is not empty. It stays top until a part of it is put back.
+    #[inline]
+    fn take_top(&self) -> Result<Hole, Fault> {
+        // SAFETY: `set_top` wrote the header.
+        let chunk = unsafe { Chunk::at(self.top.span.start) };
+        if chunk.size() != self.top.span.len() {
+            return Err(chunk.fault(Misuse::CorruptHeader));
+        }
+        observe!(Step::Took { chunk: self.top.span, from: Place::Top });
+        Ok(self.top)
+    }
+
+    #[inline(always)]
+    fn find(&mut self, request: Request) -> Result<Option<FreeChunk>, Fault> {
+        match self.fit {
+            Some(fit) => self.tree.find::<O>(fit, request),
+            None => self.bins.find::<O>(request),
+        }
+    }
+
+    #[inline(always)]
+    fn index(&mut self, chunk: FreeChunk, size: usize, place: Place) -> Result<(), Fault> {
+        match self.fit {
+            Some(fit) => {
+                observe!(Step::Put { chunk: chunk.0.span(), to: Place::Tree });
+                self.tree.insert(fit, chunk)
+            }
+            None if place == Place::Unsorted => self.bins.put_unsorted::<O>(chunk),
+            None => {
+                self.bins.put_sorted::<O>(chunk, size);
+                Ok(())
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn unindex(&mut self, chunk: FreeChunk, size: usize) -> Result<(), Fault> {
+        match self.fit {
+            Some(fit) => {
+                observe!(Step::Took { chunk: chunk.0.span(), from: Place::Tree });
+                self.tree.remove(fit, chunk)
+            }
+            None => self.bins.remove::<O>(chunk, size),
+        }
+    }
+}

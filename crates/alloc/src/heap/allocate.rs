@@ -1,0 +1,207 @@
+//! Finding a block.
+
+use super::{Chunks, HIT, Heap, MISS, SharedArena, Tcache, warm};
+use crate::address::{Block, Span};
+use crate::arena::hole::Request;
+use crate::arena::{Allocated, MAX_CHUNK};
+use crate::chunk::{self, ALIGN};
+use crate::fault::Fault;
+use crate::observer::{Observer, Place, Step, observe};
+use crate::os::System;
+use crate::os::message::Call;
+use crate::parts::class::Class;
+use crate::parts::tcache::Miss;
+
+/// A block, of which whatever lies in `clean` holds zeros.
+#[derive(Clone, Copy)]
+pub(super) struct Found {
+    pub block: Block,
+    pub clean: Span,
+}
+
+impl From<Block> for Found {
+    #[inline]
+    fn from(block: Block) -> Self {
+        Self { block, clean: Span::EMPTY }
+    }
+}
+
+impl From<Allocated> for Found {
+    #[inline]
+    fn from(Allocated { chunk, clean }: Allocated) -> Self {
+        Self { block: chunk.block(), clean }
+    }
+}
+
+impl<S: System, O: Observer> Heap<S, O> {
+    /// The fast path: a block of a hot size, if `tcache` has one.
+    #[inline(always)]
+    pub fn allocate_cached(&self, tcache: &Tcache, size: usize) -> Option<Block> {
+        let class = match Class::slot_for(size) {
+            Some(class) => class,
+            None => {
+                super::cache::unlikely();
+                Class::medium_for(size)?
+            }
+        };
+        self.pop(tcache, class)
+    }
+
+    /// The fast path for an alignment, a power of two, above the usual.
+    #[inline(always)]
+    pub fn allocate_cached_aligned(
+        &self,
+        tcache: &Tcache,
+        size: usize,
+        align: usize,
+    ) -> Option<Block> {
+        self.pop(tcache, Class::aligned_slot_for(size, align)?)
+    }
+
+    /// A block of `size` bytes, aligned to `align`, which is a power of two.
+    #[inline]
+    pub fn allocate(&self, tcache: &Tcache, size: usize, align: usize) -> Option<Block> {
+        let block = self.find(tcache, size, align)?.block;
+        if let Some(byte) = self.settings.perturb() {
+            // SAFETY: the block is new, and that large.
+            unsafe { Span::at(block.address(), size).fill(!byte) };
+        }
+        Some(block)
+    }
+
+    /// As [`Heap::allocate`], filled with zeros. Fresh pages are not touched.
+    pub fn allocate_zeroed(&self, tcache: &Tcache, size: usize, align: usize) -> Option<Block> {
+        let Found { block, clean } = self.find(tcache, size, align)?;
+        let bytes = Span::at(block.address(), size);
+        for dirty in bytes.around(clean.overlap(bytes)) {
+            // SAFETY: the block is new, and that large.
+            unsafe { dirty.fill(0) };
+        }
+        Some(block)
+    }
+
+    #[inline(always)]
+    pub(super) fn pop(&self, tcache: &Tcache, class: Class) -> Option<Block> {
+        let block = tcache.stack(class).pop()?;
+        self.clear_key(block);
+        observe!(Step::Reused { block, from: Place::Tcache });
+        Some(block)
+    }
+
+    #[inline(always)]
+    fn find(&self, tcache: &Tcache, size: usize, align: usize) -> Option<Found> {
+        if size > MAX_CHUNK || align > MAX_CHUNK {
+            return None;
+        }
+        let found = match Class::aligned_slot_for(size, align) {
+            Some(class) => self.find_small(tcache, class, size, align.max(ALIGN)),
+            None => self.find_large(tcache, size, align.max(ALIGN)),
+        };
+        self.after_miss(tcache);
+        found
+    }
+
+    #[inline(always)]
+    fn find_small(
+        &self,
+        tcache: &Tcache,
+        slots: Class,
+        size: usize,
+        align: usize,
+    ) -> Option<Found> {
+        if let Some(block) = self.pop(tcache, slots) {
+            return Some(block.into());
+        }
+        let heat = &self.heat[slots.index()];
+        if warm(heat, 0)
+            && self.settings.uses_slabs()
+            && let Some(block) = self.refill(tcache, slots)
+        {
+            return Some(block.into());
+        }
+        let request = Request { size: chunk::size_for(size), align };
+        if let Some(class) = Class::of_chunk(request.size) {
+            if let Some(block) = self.pop_aligned(tcache, class, align) {
+                warm(heat, HIT);
+                return Some(block.into());
+            }
+            self.adapt(tcache, class, Miss::Empty);
+        }
+        warm(heat, MISS);
+        self.find_chunk(tcache, request)
+    }
+
+    #[inline(always)]
+    fn find_large(&self, tcache: &Tcache, size: usize, align: usize) -> Option<Found> {
+        let mut request = Request { size: chunk::size_for(size), align };
+        if let Some(class) = Class::medium_for(size)
+            && Class::slot_for(size).is_none()
+            && warm(&self.heat[class.index()], 0)
+        {
+            if let Some(block) = self.pop_aligned(tcache, class, align) {
+                return Some(block.into());
+            }
+            self.adapt(tcache, class, Miss::Empty);
+            request.size = class.size();
+        }
+        self.find_chunk(tcache, request)
+    }
+
+    #[inline(always)]
+    fn pop_aligned(&self, tcache: &Tcache, class: Class, align: usize) -> Option<Block> {
+        tcache.stack(class).peek().filter(|block| block.address().is_aligned(align))?;
+        self.pop(tcache, class)
+    }
+
+    #[inline(never)]
+    fn find_chunk(&self, tcache: &Tcache, request: Request) -> Option<Found> {
+        let deserves_mapping = self.deserves_mapping(request.sure_size());
+        let found =
+            self.arena_of(tcache).and_then(|own| self.carve(own, request, !deserves_mapping));
+        let found = found
+            .or_else(|| deserves_mapping.then(|| self.map_chunk(request))?)
+            .or_else(|| self.find_last_resort(tcache, request))?;
+        self.clear_key(found.chunk.block());
+        Some(found.into())
+    }
+
+    #[inline(never)]
+    fn carve(
+        &self,
+        shared: &SharedArena<O>,
+        request: Request,
+        may_grow: bool,
+    ) -> Option<Allocated> {
+        self.with_chunks(shared, Call::Malloc, |c| self.carve_locked(shared, c, request, may_grow))
+    }
+
+    #[inline(always)]
+    pub(super) fn carve_locked(
+        &self,
+        shared: &SharedArena<O>,
+        chunks: &mut Chunks<O>,
+        request: Request,
+        may_grow: bool,
+    ) -> Result<Option<Allocated>, Fault> {
+        loop {
+            let found = chunks.arena.allocate(request)?;
+            if found.is_some() || !may_grow || !self.grow(shared.number, chunks, request)? {
+                return Ok(found);
+            }
+        }
+    }
+
+    /// Before giving up, lets go of all that is free and tries everywhere.
+    #[cold]
+    fn find_last_resort(&self, tcache: &Tcache, request: Request) -> Option<Allocated> {
+        let anywhere = |may_grow| self.arenas().find_map(|any| self.carve(any, request, may_grow));
+        anywhere(false).or_else(|| {
+            self.trim(tcache, 0);
+            anywhere(false)
+                .or_else(|| {
+                    self.deserves_mapping(request.sure_size()).then(|| self.map_chunk(request))?
+                })
+                .or_else(|| self.carve(self.arena_of(tcache)?, request, true))
+        })
+    }
+}

@@ -1,0 +1,132 @@
+//! Sizing a thread's stacks, and emptying them.
+
+use core::ptr::NonNull;
+
+use super::{Heap, Tcache};
+use crate::address::{Address, Block};
+use crate::chunk::Chunk;
+use crate::observer::{Observer, Place, Step, observe};
+use crate::os::System;
+use crate::os::message::Call;
+use crate::parts::class::{Class, Kind};
+use crate::parts::relaxed::Word;
+use crate::parts::tcache::{MAX_CAPACITY, Miss};
+
+/// All tcaches together may reserve this much, and an eighth of the bytes in use.
+const SHARED_BUDGET: usize = 4 << 20;
+/// One thread's share lies within these.
+const MIN_BUDGET: usize = 256 << 10;
+const MAX_BUDGET: usize = 8 << 20;
+/// Arrays start with room for this many blocks, and double.
+const MIN_ROOM: usize = 16;
+
+/// Marks the branch that calls it as the rarer one.
+#[cold]
+#[inline(always)]
+pub(super) fn unlikely() {}
+
+impl<S: System, O: Observer> Heap<S, O> {
+    /// Lets a stack's capacity answer a miss.
+    #[inline]
+    pub(super) fn adapt(&self, tcache: &Tcache, class: Class, miss: Miss) {
+        if !tcache.is_owned.get() {
+            return;
+        }
+        let budget = || {
+            let all = SHARED_BUDGET + self.ledger.used() / 8;
+            (all / self.thread_count.get().max(1)).clamp(MIN_BUDGET, MAX_BUDGET)
+        };
+        let mut capacity = tcache.capacity_after(class, miss, budget);
+        if let Some(count) = self.settings.tcache_count() {
+            let is_small = class.kind() == Kind::Small && capacity > 0;
+            capacity = if is_small { count.min(MAX_CAPACITY) } else { capacity.min(count) };
+        }
+        if capacity != tcache.stack(class).capacity() {
+            self.resize_stack(tcache, class, capacity, Call::Free);
+        }
+    }
+
+    /// Empties the stacks for which `capacity`, given the class and its capacity, gives a new one.
+    pub(super) fn shrink_stacks(
+        &self,
+        tcache: &Tcache,
+        call: Call,
+        capacity: impl Fn(Class, usize) -> Option<usize>,
+    ) {
+        for class in Class::all() {
+            let stack = tcache.stack(class);
+            if stack.capacity() != 0
+                && let Some(capacity) = capacity(class, stack.capacity())
+            {
+                self.flush(tcache, class, stack.count(), call);
+                tcache.set_capacity(class, capacity);
+            }
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn resize_stack(&self, tcache: &Tcache, class: Class, capacity: usize, call: Call) {
+        let (stack, room) = (tcache.stack(class), &tcache.room[class.index()]);
+        self.flush(tcache, class, stack.count().saturating_sub(capacity), call);
+        if capacity > room.get().into() {
+            let bytes = |room: usize| room * size_of::<Word>();
+            let larger = capacity.next_power_of_two().max(MIN_ROOM);
+            let pool = &mut self.threads.lock().pool;
+            let Some(array) = pool.take::<Word>(&self.system, bytes(larger)) else { return };
+            let (old, blocks) = (Address(stack.blocks.get()), stack.blocks());
+            stack.blocks.set(Address::of(array.as_ptr()).0);
+            stack.keep(blocks);
+            if let Some(old) = NonNull::new(old.as_ptr::<Word>()) {
+                // SAFETY: it came from this pool with that room, and the stack has left it.
+                unsafe { pool.give(old, bytes(room.get().into())) };
+            }
+            room.set(larger as u16);
+        }
+        tcache.set_capacity(class, capacity);
+    }
+
+    /// Returns the oldest `count` blocks of a stack to their owners.
+    #[inline(never)]
+    pub(super) fn flush(&self, tcache: &Tcache, class: Class, count: usize, call: Call) {
+        if count == 0 {
+            return;
+        }
+        let stack = tcache.stack(class);
+        let (oldest, kept) = stack.blocks().split_at(count);
+        if class.kind() == Kind::Slot {
+            self.return_slots(class, oldest, call);
+        } else {
+            self.return_chunks(oldest, call);
+        }
+        stack.keep(kept);
+    }
+
+    /// Frees cached chunks, with one lock for each run of them from the same arena.
+    fn return_chunks(&self, mut blocks: &[Word], call: Call) {
+        let owner = |place: &Word| self.page_map.tag(Address(place.get())).arena();
+        while let Some(first) = blocks.first()
+            && let Some(shared) = owner(first).and_then(|number| self.arena(number))
+        {
+            self.with_chunks(shared, call, |chunks| {
+                while let [place, rest @ ..] = blocks
+                    && owner(place) == Some(shared.number)
+                    && let Some(block) = Block::at(Address(place.get()))
+                {
+                    observe!(Step::Reused { block, from: Place::Tcache });
+                    // SAFETY: it was checked when it was cached, and the page map names its arena.
+                    unsafe { chunks.arena.free(Chunk::of(block)) }?;
+                    blocks = rest;
+                }
+                Ok(())
+            });
+        }
+    }
+
+    /// Whether any thread's tcache holds `block`.
+    #[cold]
+    pub(super) fn is_cached(&self, class: Class, block: Block) -> bool {
+        let threads = self.threads.lock();
+        let mut places = threads.tcaches.values().flat_map(|tcache| tcache.stack(class).blocks());
+        places.any(|place| place.get() == block.address().0)
+    }
+}

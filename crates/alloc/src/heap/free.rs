@@ -1,0 +1,111 @@
+//! Taking a block back.
+
+use super::identify::Held;
+use super::{Heap, MISS, Tcache, warm};
+use crate::address::{Address, Block, Span};
+use crate::observer::{Observer, Place, Step, observe};
+use crate::os::System;
+use crate::os::message::Call;
+use crate::parts::class::{Class, Kind};
+use crate::parts::relaxed::Word;
+use crate::parts::tcache::Miss;
+
+impl<S: System, O: Observer> Heap<S, O> {
+    /// The fast path: frees `address` if it is a slot that `tcache` has room for.
+    ///
+    /// # Safety
+    /// `address` is null, or as for [`Heap::free`].
+    #[inline(always)]
+    pub unsafe fn free_slot(&self, tcache: &Tcache, address: Address) -> bool {
+        let Some(class) = self.page_map.slot_at(address) else { return false };
+        // SAFETY: no slab lies at null.
+        let block = unsafe { Block::at_unchecked(address) };
+        let key = self.key(block);
+        !Self::holds_key(block, key) && self.push(tcache, class, block, key)
+    }
+
+    /// The second path: frees `block` if it is a chunk that `tcache` has room for.
+    ///
+    /// # Safety
+    /// As for [`Heap::free`].
+    #[inline(always)]
+    pub unsafe fn free_cached_chunk(&self, tcache: &Tcache, block: Block) -> bool {
+        let class = self.plain_chunk(block).and_then(|(chunk, _)| Class::of_chunk(chunk.size()));
+        class.is_some_and(|class| self.push(tcache, class, block, self.key(block)))
+    }
+
+    /// Frees a block.
+    ///
+    /// # Safety
+    /// `block` is in use in this heap, and is not used again. Most blocks that are not in use abort
+    /// the process.
+    #[inline]
+    pub unsafe fn free(&self, tcache: &Tcache, block: Block) {
+        self.release(tcache, block, self.identify(block, Call::Free));
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&self, tcache: &Tcache, class: Class, block: Block, key: usize) -> bool {
+        tcache.stack(class).push(block, || tcache.count_down(1)) && {
+            Self::put_key(block, key);
+            observe!(Step::Kept { block, to: Place::Tcache });
+            true
+        }
+    }
+
+    /// Frees `block`, which the program has given up.
+    #[inline(always)]
+    pub(super) fn release(&self, tcache: &Tcache, block: Block, held: Held<'_, O>) {
+        // Before the push, for it may empty the tcache, and the block is to be the next one out.
+        self.tick_if_due(tcache);
+        let class = match held {
+            Held::Slot(class) => Some(class),
+            Held::Chunk(chunk, _) => Class::of_chunk(chunk.size()),
+            Held::Mapped(chunk) => return self.unmap_chunk(chunk),
+        };
+        let key = self.key(block);
+        let is_cached = class.is_some_and(|class| {
+            (tcache.stack(class).has_room() || self.make_room(tcache, class))
+                && self.push(tcache, class, block, key)
+        });
+        if !is_cached {
+            if let Some(byte) = self.settings.perturb() {
+                // SAFETY: the block is the heap's again.
+                unsafe { Span::at(block.address(), held.usable()).fill(byte) };
+            }
+            Self::put_key(block, key);
+            match held {
+                Held::Chunk(chunk, shared) => {
+                    // SAFETY: the page map says that the chunk is this arena's.
+                    self.with_chunks(shared, Call::Free, |c| unsafe { c.arena.free(chunk) });
+                }
+                _ => self.return_one_slot(class, block),
+            }
+        }
+        self.relieve_if_alarmed(tcache);
+    }
+
+    #[cold]
+    fn return_one_slot(&self, class: Option<Class>, block: Block) {
+        let place = Word::zero();
+        place.set(block.address().0);
+        class.inspect(|&class| self.return_slots(class, &[place], Call::Free));
+    }
+
+    /// Gives a full stack more capacity, or empties half of it. False if it is to hold nothing.
+    #[inline(never)]
+    fn make_room(&self, tcache: &Tcache, class: Class) -> bool {
+        // Medium sizes heat up as they are freed: rounding blocks that stay would only waste.
+        if class.kind() == Kind::Medium
+            && (self.settings.fit().is_some() || !warm(&self.heat[class.index()], MISS))
+        {
+            return false;
+        }
+        self.adapt(tcache, class, Miss::Full);
+        let stack = tcache.stack(class);
+        if !stack.has_room() && class.kind() != Kind::Small {
+            self.flush(tcache, class, stack.count().div_ceil(2), Call::Free);
+        }
+        stack.has_room()
+    }
+}

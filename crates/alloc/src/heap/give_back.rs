@@ -1,0 +1,223 @@
+//! Giving free pages back to the kernel: when the ledger raises the alarm, when they have lain idle
+//! for an epoch, and when the program asks.
+//!
+//! There is no background thread. Each thread looks at the clock every so many frees, even if they
+//! all stay in its tcache, and the first to see an epoch end does the work.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::{Heap, SharedArena, Tcache};
+use crate::address::Span;
+use crate::list::List;
+use crate::observer::{Observer, Step, observe};
+use crate::os::System;
+use crate::os::message::Call;
+use crate::parts::class::{Class, Kind};
+use crate::parts::shelf::Sweep;
+use crate::setting::Setting;
+
+/// In milliseconds. Memory goes back once it has lain idle through a whole epoch, so within two.
+const EPOCH: u64 = 500;
+/// The frees between looks at the clock: with much lying idle, and otherwise.
+const SHORT_COUNTDOWN: u32 = 64;
+const LONG_COUNTDOWN: u32 = 512;
+const MUCH_IDLE: usize = 4 << 20;
+/// A call that leaves the tcache counts as this many frees.
+const MISS_WEIGHT: u32 = 8;
+/// Chunks with this much to give are purged before slabs are swept, and the rest after.
+const WORTHWHILE: usize = 128 << 10;
+
+impl<S: System, O: Observer> Heap<S, O> {
+    /// Does the chores of a call that left the tcache, once it holds no lock.
+    #[inline(always)]
+    pub(super) fn after_miss(&self, tcache: &Tcache) {
+        self.tick_if_due(tcache);
+        self.relieve_if_alarmed(tcache);
+    }
+
+    /// Leaves the countdown of an owned tcache above zero.
+    #[inline(always)]
+    pub(super) fn tick_if_due(&self, tcache: &Tcache) {
+        if tcache.countdown.get() > MISS_WEIGHT {
+            tcache.count_down(MISS_WEIGHT);
+        } else if tcache.is_owned.get() {
+            self.tick(tcache);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn relieve_if_alarmed(&self, tcache: &Tcache) {
+        if self.ledger.is_alarmed() {
+            self.relieve(tcache);
+        }
+    }
+
+    #[inline(never)]
+    fn tick(&self, tcache: &Tcache) {
+        let countdown =
+            if self.ledger.idle() > MUCH_IDLE { SHORT_COUNTDOWN } else { LONG_COUNTDOWN };
+        tcache.countdown.set(countdown);
+        let now = self.system.now();
+        // A wrapped clock may have called the heap.
+        tcache.countdown.set(countdown);
+        if now >= tcache.epoch.get() {
+            self.end_epoch(tcache, now);
+        }
+    }
+
+    #[cold]
+    fn end_epoch(&self, tcache: &Tcache, now: u64) {
+        // Cold chunks are few, and stay as a learner expects to find them.
+        self.shrink_stacks(tcache, Call::Free, |class, capacity| {
+            (class.kind() != Kind::Small).then_some(capacity / 2)
+        });
+        let end = self.epoch();
+        if now >= end
+            && self.epoch.compare_exchange(end, now + EPOCH, Relaxed, Relaxed).is_ok()
+            && self.settings.get(Setting::TrimThreshold).is_none()
+        {
+            self.ledger.end_epoch(self.arenas().map(|shared| self.decay(shared)).sum());
+        }
+        tcache.epoch.set(self.epoch());
+    }
+
+    /// Gives back what has lain idle in an arena since the last epoch ended. Says how much that was.
+    fn decay(&self, shared: &SharedArena<O>) -> usize {
+        let (call, pad) = (Call::Free, self.settings.top_pad());
+        let mut unused = 0;
+        for class in Class::slots() {
+            let in_slabs = self.with_shelf(shared, class, call, |shelf| {
+                let idle = shelf.balance(class).idle;
+                Ok(shelf.account.take_unused(idle))
+            });
+            self.sweep(shared, class, in_slabs, call);
+            unused += in_slabs;
+        }
+        let in_chunks = self.with_chunks(shared, call, |chunks| {
+            Ok(chunks.account.take_unused(chunks.arena.idle() as isize))
+        });
+        // A small heap is not worth a system call.
+        if in_chunks > pad {
+            self.purge_chunks(shared, in_chunks, 0, pad, call);
+        }
+        unused + in_chunks
+    }
+
+    /// Brings idle memory down as far as the ledger asks, in the caller's own arena last.
+    #[cold]
+    fn relieve(&self, tcache: &Tcache) {
+        let Some(target) = self.ledger.take_alarm() else { return };
+        let excess = || self.ledger.idle().saturating_sub(target);
+        let (call, pad) = (Call::Free, self.settings.top_pad());
+        let after_own = usize::from(tcache.arena.get()) + 1;
+        let arenas = self.arenas().skip(after_own).chain(self.arenas().take(after_own));
+        for shared in arenas.clone() {
+            self.purge_chunks(shared, excess(), WORTHWHILE, pad, call);
+        }
+        for shared in arenas.clone() {
+            Class::slots().for_each(|class| _ = self.sweep(shared, class, excess(), call));
+        }
+        for shared in arenas {
+            self.purge_chunks(shared, excess(), 0, pad, call);
+        }
+        self.ledger.take_alarm();
+    }
+
+    /// Empties the caller's tcache and gives back every free page, but for `pad` bytes of each top.
+    /// Says whether there was any.
+    pub fn trim(&self, tcache: &Tcache, pad: usize) -> bool {
+        let call = Call::Trim;
+        self.shrink_stacks(tcache, call, |_, capacity| Some(capacity));
+        let mut purged = 0;
+        for shared in self.arenas() {
+            purged += Class::slots()
+                .map(|class| self.sweep(shared, class, usize::MAX, call))
+                .sum::<usize>();
+            self.with_chunks(shared, call, |chunks| chunks.arena.consolidate());
+            purged += self.purge_chunks(shared, usize::MAX, 0, pad, call);
+        }
+        purged > 0
+    }
+
+    /// Purges about `wanted` bytes of free chunks that have `least` to give. Says how many left.
+    fn purge_chunks(
+        &self,
+        shared: &SharedArena<O>,
+        wanted: usize,
+        least: usize,
+        pad: usize,
+        call: Call,
+    ) -> usize {
+        if wanted == 0 {
+            return 0;
+        }
+        // Busy threads must not keep this one purging for ever.
+        let wanted = wanted.min(shared.chunks.0.lock().arena.idle());
+        let mut purged = 0;
+        while purged < wanted
+            && let Some(loan) =
+                self.with_chunks(shared, call, |c| c.arena.lend(wanted - purged, least, pad))
+        {
+            loan.to_purge.into_iter().for_each(|pages| self.purge(pages));
+            purged += loan.bytes();
+            // SAFETY: `purge` leaves zeros.
+            self.with_chunks(shared, call, |chunks| unsafe { chunks.arena.take_back(loan) });
+        }
+        self.with_chunks(shared, call, |chunks| {
+            let footprint = chunks.arena.footprint;
+            self.shed(shared.number, chunks, pad)?;
+            Ok(purged.max(footprint - chunks.arena.footprint))
+        })
+    }
+
+    /// Sweeps a shelf's slabs until about `wanted` free bytes have been looked at. Says how many
+    /// bytes were purged.
+    fn sweep(&self, shared: &SharedArena<O>, class: Class, wanted: usize, call: Call) -> usize {
+        if wanted == 0 {
+            return 0;
+        }
+        let page = self.system.page_size();
+        // A slab that has no unswept slot still counts for one, which bounds the work.
+        let mut slots_left =
+            (wanted / class.slot_size()).min(shared.shelf(class).lock().free_slots) + 1;
+        let (mut emptied, mut purged) = (List::new(), 0);
+        while slots_left > 0
+            && let Some((found, slots)) =
+                self.with_shelf(shared, class, call, |s| s.sweep(class, page))
+        {
+            slots_left = slots_left.saturating_sub(slots.max(1));
+            match found {
+                Sweep::Nothing => {}
+                Sweep::Empty(slab) => emptied.push_back(slab),
+                Sweep::Pages(slab, mask) => {
+                    for pages in slab.runs(mask, page) {
+                        self.purge(pages);
+                        purged += pages.len();
+                    }
+                    shared.shelf(class).lock().take_back(slab);
+                }
+            }
+        }
+        if !emptied.is_empty() {
+            self.free_slabs(shared, class, emptied, call);
+        }
+        purged
+    }
+
+    /// Leaves zeros in `pages`, which are on loan to the caller, and no memory if the kernel allows.
+    fn purge(&self, pages: Span) {
+        if pages.is_empty() {
+            return;
+        }
+        self.split_huge(pages);
+        // SAFETY: nobody else uses pages on loan.
+        unsafe {
+            if self.system.purge(pages) {
+                observe!(Step::Purged(pages));
+            } else {
+                // The kernel refuses locked pages.
+                pages.fill(0);
+            }
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! Getting memory for an arena, and letting it go.
+//!
+//! The main arena moves the break while it can. Otherwise an arena maps memory at its own end, so
+//! that it too stays one region. For that to work it starts in a *lane*: empty address space well
+//! below the kernel's own choices. Nothing is reserved, and a taken address only starts a new region.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::{Chunks, Heap};
+use crate::address::{Address, Span};
+use crate::arena::MAX_CHUNK;
+use crate::arena::hole::Request;
+use crate::fault::Fault;
+use crate::observer::{Observer, Step, observe};
+use crate::os::{self, System};
+use crate::parts::page_map::{GRANULE, HUGE_PAGE, Tag};
+use crate::setting::Setting;
+
+/// The distance between lanes, and from the kernel's choices to the first.
+const LANE: usize = 1 << 30;
+const FIRST_LANE: usize = 64 * LANE;
+/// A large arena grows by a sixteenth of itself, up to this.
+const MAX_STEP: usize = 32 << 20;
+/// An arena of this size gets huge pages: the last one, half unused, is then a small share.
+const HUGE_FROM: usize = 8 << 20;
+/// Larger blocks are often only partly touched, and huge pages would make them resident whole.
+const MAX_HUGE_REQUEST: usize = 128 << 10;
+
+/// How an arena has grown.
+#[repr(C)]
+pub(crate) struct Growth {
+    /// From the first to the last byte that it got from the break.
+    by_break: Span,
+    pub peak_footprint: usize,
+}
+
+impl Growth {
+    pub const fn new() -> Self {
+        Self { by_break: Span::EMPTY, peak_footprint: 0 }
+    }
+}
+
+impl<S: System, O: Observer> Heap<S, O> {
+    /// Gives an arena memory for `request`, with some to spare if that can be had.
+    #[inline(never)]
+    pub(super) fn grow(
+        &self,
+        number: u8,
+        chunks: &mut Chunks<O>,
+        request: Request,
+    ) -> Result<bool, Fault> {
+        let (page, footprint) = (chunks.arena.page, chunks.arena.footprint);
+        let is_huge = footprint >= HUGE_FROM
+            && request.size <= MAX_HUGE_REQUEST
+            && page == 4096
+            && !self.settings.is_on(Setting::NoHugePages);
+        let pad = self.settings.top_pad().max((footprint / 16).min(MAX_STEP)).min(MAX_CHUNK);
+        let mut obtain = |pad, unit: usize| {
+            let by_break =
+                if number == 0 { self.move_break(chunks, request, pad, unit) } else { None };
+            let memory =
+                by_break.or_else(|| self.map_region(chunks, request, pad, unit.max(GRANULE)))?;
+            Some((memory, by_break.is_some()))
+        };
+        let obtained =
+            obtain(pad, if is_huge { HUGE_PAGE } else { page }).or_else(|| obtain(0, page));
+        let Some((memory, by_break)) = obtained else { return Ok(false) };
+        if self.page_map.prepare(&self.system, memory).is_none() {
+            self.release_memory(&mut chunks.growth, memory);
+            return Ok(false);
+        }
+        self.page_map.set_tags(memory, Tag::of_arena(number));
+        if is_huge {
+            self.advise_huge(memory.whole(HUGE_PAGE), true);
+        }
+        observe!(Step::Grew { memory, by_break });
+        // SAFETY: the memory is fresh, and is released only when the arena sheds it.
+        unsafe { chunks.arena.add_memory(memory, true) }?;
+        chunks.growth.peak_footprint = chunks.growth.peak_footprint.max(chunks.arena.footprint);
+        Ok(true)
+    }
+
+    fn move_break(
+        &self,
+        chunks: &mut Chunks<O>,
+        request: Request,
+        pad: usize,
+        unit: usize,
+    ) -> Option<Span> {
+        // SAFETY: the break only stays or rises.
+        let raise = |bytes: usize| unsafe { self.system.move_break(bytes.try_into().ok()?) };
+        let expected = raise(0)?;
+        let len = (expected + chunks.arena.shortfall(request, Some(expected)) + pad).align_up(unit)
+            - expected;
+        let memory = Span::at(raise(len)?, len);
+        let all = &mut chunks.growth.by_break;
+        *all =
+            Span { start: if all.is_empty() { memory.start } else { all.start }, end: memory.end };
+        Some(memory)
+    }
+
+    fn map_region(
+        &self,
+        chunks: &Chunks<O>,
+        request: Request,
+        pad: usize,
+        unit: usize,
+    ) -> Option<Span> {
+        let arena = &chunks.arena;
+        if let Some(end) = arena.end().filter(|&end| end != chunks.growth.by_break.end) {
+            let len = (end + arena.shortfall(request, Some(end)) + pad).align_up(unit) - end;
+            let memory = Span::at(self.system.map(end, len)?, len);
+            if memory.start == end {
+                return Some(memory);
+            }
+            // SAFETY: it was mapped just now.
+            unsafe { self.system.unmap(memory) };
+        }
+        let len = (arena.shortfall(request, None) + pad).next_multiple_of(unit.max(arena.page));
+        let (start, _) =
+            os::map_aligned(&self.system, self.next_lane(len), len, unit.max(arena.page), 0)?;
+        Some(Span::at(start, len))
+    }
+
+    /// Where a new region of `len` bytes should start. Null leaves it to the kernel.
+    fn next_lane(&self, len: usize) -> Address {
+        // The first arena's record was placed by the kernel, and the secret parts two heaps.
+        let anchor = Address::of(self.arenas[0].load(Relaxed)).align_down(HUGE_PAGE);
+        let lanes = len / LANE + 1;
+        let taken = self.lanes.fetch_add(lanes, Relaxed)
+            + lanes
+            + Address(self.secret.get()).hash() as usize % 256;
+        Address(anchor.0.saturating_sub(FIRST_LANE + taken * LANE))
+    }
+
+    /// Lets go of the clean end of top beyond `pad`, and of regions that are wholly free.
+    pub(super) fn shed(&self, number: u8, chunks: &mut Chunks<O>, pad: usize) -> Result<(), Fault> {
+        let Chunks { arena, growth, .. } = chunks;
+        arena.shed(pad, arena.page.max(GRANULE), |memory| {
+            // The tags go first: once it is unmapped, the memory may become another arena's.
+            self.page_map.set_tags(memory, Tag::NONE);
+            self.forget_huge(memory);
+            let is_gone = self.release_memory(growth, memory);
+            if !is_gone {
+                self.page_map.set_tags(memory, Tag::of_arena(number));
+            }
+            is_gone
+        })
+    }
+
+    fn release_memory(&self, growth: &mut Growth, memory: Span) -> bool {
+        let all = &mut growth.by_break;
+        // SAFETY: the arena does not use the memory. The break falls only if it ends there.
+        unsafe {
+            if memory.overlap(*all).is_empty() {
+                return self.system.unmap(memory);
+            }
+            let is_gone = all.start <= memory.start
+                && self.system.move_break(0) == Some(memory.end)
+                && self.system.move_break(-(memory.len() as isize)).is_some();
+            if is_gone {
+                all.end = memory.start;
+            }
+            is_gone
+        }
+    }
+
+    fn advise_huge(&self, memory: Span, wanted: bool) {
+        if !memory.is_empty() {
+            self.system.advise_huge(memory, wanted);
+            self.note_huge(memory, wanted);
+        }
+    }
+
+    fn note_huge(&self, memory: Span, wanted: bool) {
+        let starts = (memory.start.align_down(HUGE_PAGE).0..memory.end.0).step_by(HUGE_PAGE);
+        for flag in starts.filter_map(|start| self.page_map.huge(Address(start))) {
+            if flag.load(Relaxed) != wanted {
+                flag.store(wanted, Relaxed);
+            }
+        }
+    }
+
+    fn forget_huge(&self, memory: Span) {
+        self.note_huge(memory, false);
+    }
+
+    /// Withdraws the wish for huge pages where `pages` cover one in part, or the kernel would soon
+    /// fill it again.
+    pub(super) fn split_huge(&self, pages: Span) {
+        for edge in [pages.start, pages.end].into_iter().filter(|edge| !edge.is_aligned(HUGE_PAGE))
+        {
+            if self.page_map.huge(edge).is_some_and(|flag| flag.load(Relaxed)) {
+                self.advise_huge(Span::at(edge.align_down(HUGE_PAGE), HUGE_PAGE), false);
+            }
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! The one doorway for a program's pointer: what it is, or why it is nothing.
+//!
+//! A freed block carries a *key*, the heap's secret mixed with its address, in its second word.
+//! The key is cleared when the block is handed out. A program may still copy an old key back, as
+//! padding, so a match is only a reason to look closely.
+
+use super::{Heap, SharedArena};
+use crate::address::Block;
+use crate::arena::MAX_CHUNK;
+use crate::chunk::{ALIGN, Chunk, HEADER, MIN_CHUNK, SizeWord, WORD};
+use crate::fault::{Fault, Misuse};
+use crate::observer::Observer;
+use crate::os::System;
+use crate::os::message::Call;
+use crate::parts::class::Class;
+use crate::parts::page_map::Tag;
+
+/// A block that is in use.
+pub(super) enum Held<'heap, O> {
+    Slot(Class),
+    Chunk(Chunk, &'heap SharedArena<O>),
+    Mapped(Chunk),
+}
+
+impl<O> Held<'_, O> {
+    #[inline]
+    pub fn usable(&self) -> usize {
+        match self {
+            Self::Slot(class) => class.slot_size(),
+            Self::Chunk(chunk, _) | Self::Mapped(chunk) => chunk.usable(),
+        }
+    }
+}
+
+#[inline(always)]
+fn key_word(block: Block) -> *mut usize {
+    (block.address() + WORD).as_ptr()
+}
+
+impl<S: System, O: Observer> Heap<S, O> {
+    #[inline(always)]
+    pub(super) fn key(&self, block: Block) -> usize {
+        self.secret.get() ^ block.address().0
+    }
+
+    /// Whether `block`, which lies in an arena, holds `key`.
+    #[inline(always)]
+    pub(super) fn holds_key(block: Block, key: usize) -> bool {
+        // SAFETY: every block has two words. The read is volatile as the program may not have
+        // written them.
+        unsafe { key_word(block).read_volatile() == key }
+    }
+
+    /// Marks `block`, which the program has given up.
+    #[inline(always)]
+    pub(super) fn put_key(block: Block, key: usize) {
+        // SAFETY: every block has two words.
+        unsafe { key_word(block).write(key) }
+    }
+
+    /// Unmarks `block`, which is about to be handed out.
+    #[inline(always)]
+    pub(super) fn clear_key(&self, block: Block) {
+        Self::put_key(block, 0);
+    }
+
+    /// The class of `block`, if it is plainly a slot in use.
+    #[inline(always)]
+    pub(super) fn plain_slot(&self, block: Block) -> Option<Class> {
+        let class = self.page_map.slot_at(block.address())?;
+        (!Self::holds_key(block, self.key(block))).then_some(class)
+    }
+
+    /// The chunk of `block`, if it is plainly one in use in an arena.
+    #[inline(always)]
+    pub(super) fn plain_chunk(&self, block: Block) -> Option<(Chunk, u8)> {
+        let number = self.page_map.tag(block.address()).arena()?;
+        if !block.address().is_aligned(ALIGN) {
+            return None;
+        }
+        let flag = if number == 0 { 0 } else { SizeWord::NON_MAIN_ARENA };
+        // SAFETY: the granule is an arena's, and a region begins with a record and a header.
+        let chunk = unsafe { Chunk::of(block) };
+        let is_plain = chunk.word().is_plausible(flag, MIN_CHUNK, MAX_CHUNK)
+            && self.page_map.tag(block.address() + chunk.size()) != Tag::NONE
+            && chunk.next().word().is_plausible(flag, HEADER, MAX_CHUNK)
+            && chunk.next().prev_inuse()
+            && !Self::holds_key(block, self.key(block));
+        is_plain.then_some((chunk, number))
+    }
+
+    /// What `block` is. Aborts unless it is in use.
+    #[inline(always)]
+    pub(super) fn identify(&self, block: Block, call: Call) -> Held<'_, O> {
+        if let Some(class) = self.plain_slot(block) {
+            Held::Slot(class)
+        } else if let Some((chunk, number)) = self.plain_chunk(block)
+            && let Some(shared) = self.arena(number)
+        {
+            Held::Chunk(chunk, shared)
+        } else {
+            call.check(self.examine(block))
+        }
+    }
+
+    /// The sure way, for mapped chunks and for whatever looks wrong.
+    #[inline(never)]
+    fn examine(&self, block: Block) -> Result<Held<'_, O>, Fault> {
+        let at = block.address();
+        let fault = |misuse| Err(Fault { misuse, at });
+        let tag = self.page_map.tag(at);
+        if let Some(slab) = self.page_map.slab(at)
+            && let Some(shared) = self.arena(slab.arena)
+            && let Some(class) = tag.class()
+        {
+            let is_free = {
+                let _shelf = shared.shelf(class).lock();
+                slab.is_free(class, block)
+            };
+            return if self.page_map.slot_at(at).is_none() {
+                fault(Misuse::InteriorPointer)
+            } else if is_free || self.is_cached(class, block) {
+                fault(Misuse::DoubleFree)
+            } else {
+                Ok(Held::Slot(class))
+            };
+        }
+        // A mapping may share a granule with the end of the break.
+        if let Some(chunk) = self.mapped_chunk(block)? {
+            return Ok(Held::Mapped(chunk));
+        }
+        let Some(shared) = tag.arena().and_then(|number| self.arena(number)) else {
+            return fault(self.misuse_outside_arenas(at));
+        };
+        shared.chunks.0.lock().arena.diagnose(block)?;
+        // SAFETY: the arena has found the chunk.
+        let chunk = unsafe { Chunk::of(block) };
+        if Class::of_chunk(chunk.size()).is_some_and(|class| self.is_cached(class, block)) {
+            return fault(Misuse::DoubleFree);
+        }
+        Ok(Held::Chunk(chunk, shared))
+    }
+
+    /// How many bytes the program may use in a block.
+    ///
+    /// # Safety
+    /// `block` is in use in this heap. Most blocks that are not abort the process.
+    #[inline]
+    pub unsafe fn usable_size(&self, block: Block) -> usize {
+        self.identify(block, Call::UsableSize).usable()
+    }
+}

@@ -1,0 +1,114 @@
+//! Changing a block's size.
+
+use super::identify::Held;
+use super::{Heap, MISS, SharedArena, Tcache, warm};
+use crate::address::{Block, Span};
+use crate::arena::MAX_CHUNK;
+use crate::arena::hole::Request;
+use crate::chunk::{self, ALIGN, Chunk};
+use crate::observer::Observer;
+use crate::os::System;
+use crate::os::message::Call;
+
+/// Whether a block of `usable` bytes is near enough for `size`. The margin holds the headroom.
+#[inline(always)]
+fn is_near(usable: usize, size: usize) -> bool {
+    size <= usable && usable - size <= usable / 4 + ALIGN
+}
+
+impl<S: System, O: Observer> Heap<S, O> {
+    /// The fast path: whether `block` is a slot that can stay as it is to hold `size` bytes.
+    ///
+    /// # Safety
+    /// As for [`Heap::reallocate`].
+    #[inline(always)]
+    pub unsafe fn slot_holds(&self, block: Block, size: usize) -> bool {
+        self.plain_slot(block).is_some_and(|class| is_near(class.slot_size(), size))
+    }
+
+    /// Makes a block `size` bytes long, in place if it can, and keeps its contents. If there is no
+    /// memory the old block stays as it was.
+    ///
+    /// # Safety
+    /// `block` is in use in this heap, is aligned to `align`, and is not used again unless the
+    /// result is `None`.
+    #[inline]
+    pub unsafe fn reallocate(
+        &self,
+        tcache: &Tcache,
+        block: Block,
+        size: usize,
+        align: usize,
+    ) -> Option<Block> {
+        let held = self.identify(block, Call::Realloc);
+        let old = held.usable();
+        let is_creeping = || self.settings.fit().is_none() && warm(&self.creep_heat, 0);
+        if is_near(old, size) && (matches!(held, Held::Slot(_)) || is_creeping()) {
+            return Some(block);
+        }
+        if size > MAX_CHUNK {
+            return None;
+        }
+        let roomy = self.with_headroom(old, size);
+        let resized = match held {
+            Held::Slot(_) => None,
+            Held::Chunk(chunk, shared) => self.resize_chunk(shared, chunk, roomy).then_some(block),
+            Held::Mapped(chunk) => self.remap_chunk(chunk, roomy, align),
+        };
+        let new = match resized {
+            Some(new) => new,
+            None => {
+                let allocate = |size| self.allocate(tcache, size, align);
+                let cached =
+                    (align <= ALIGN).then(|| self.allocate_cached(tcache, roomy)).flatten();
+                let Some(new) = cached.or_else(|| allocate(roomy)).or_else(|| allocate(size))
+                else {
+                    return (size <= old).then_some(block);
+                };
+                // SAFETY: both blocks are in use, and hold that many bytes.
+                unsafe {
+                    new.as_non_null().copy_from_nonoverlapping(block.as_non_null(), old.min(size))
+                };
+                self.release(tcache, block, held);
+                return Some(new);
+            }
+        };
+        if let Some(byte) = self.settings.perturb() {
+            // SAFETY: the block has grown by these bytes.
+            unsafe { Span { start: new.address() + old, end: new.address() + size }.fill(!byte) };
+        }
+        self.after_miss(tcache);
+        Some(new)
+    }
+
+    /// In a program that grows blocks by small steps, each step makes room for the next few.
+    #[inline]
+    fn with_headroom(&self, old: usize, size: usize) -> usize {
+        let is_small_step = size > old && size - old < old / 8;
+        if is_small_step && self.settings.fit().is_none() && warm(&self.creep_heat, MISS) {
+            old + old / 4
+        } else {
+            size
+        }
+    }
+
+    #[inline(never)]
+    fn resize_chunk(&self, shared: &SharedArena<O>, chunk: Chunk, size: usize) -> bool {
+        let size = chunk::size_for(size);
+        self.with_chunks(shared, Call::Realloc, |chunks| {
+            loop {
+                // SAFETY: the page map says that the chunk is this arena's.
+                if unsafe { chunks.arena.resize(chunk, size) }? {
+                    return Ok(true);
+                }
+                let lacking = Request::plain(size - chunk.size());
+                if !chunks.arena.is_last(chunk)
+                    || self.deserves_mapping(size)
+                    || !self.grow(shared.number, chunks, lacking)?
+                {
+                    return Ok(false);
+                }
+            }
+        })
+    }
+}

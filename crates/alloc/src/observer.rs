@@ -1,0 +1,92 @@
+//! What the heap tells an onlooker about each step that it takes.
+
+use crate::address::{Address, Block, Span};
+
+/// An onlooker. `()` is none, and compiles to nothing.
+pub trait Observer: 'static {
+    /// Whether steps are worth any work to describe.
+    const IS_WATCHING: bool = true;
+
+    /// Called on the acting thread, often under a lock: it must not use the heap that it watches.
+    fn observe(step: Step);
+}
+
+impl Observer for () {
+    const IS_WATCHING: bool = false;
+
+    #[inline(always)]
+    fn observe(_: Step) {}
+}
+
+/// Tells `O` of a step, which is not even worked out when nobody watches.
+macro_rules! observe {
+    ($step:expr) => {
+        if O::IS_WATCHING {
+            O::observe($step)
+        }
+    };
+}
+pub(crate) use observe;
+
+/// Where free memory waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// The thread's own cache.
+    Tcache,
+    /// An arena's list of small chunks that have not been merged yet.
+    Fastbin,
+    /// An arena's list of the chunks that were freed last.
+    Unsorted,
+    /// A list of chunks of one size.
+    SmallBin,
+    /// A list of chunks of nearly one size.
+    LargeBin,
+    /// The index that stands in for the bins under a [`Fit`](crate::setting::Fit).
+    Tree,
+    /// The chunk at an arena's end.
+    Top,
+    /// A slab's bitmap.
+    Slab,
+}
+
+/// One step. A [`Span`] here is a chunk, from its header to the next one's, unless it says otherwise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each variant's line describes its fields")]
+pub enum Step {
+    /// A search looked at this free chunk.
+    Probed(Span),
+    /// A block that was waiting whole (in the tcache, a fastbin or a slab) was taken out.
+    Reused { block: Block, from: Place },
+    /// A block was put to wait whole in the tcache, a fastbin or a slab.
+    Kept { block: Block, to: Place },
+    /// A free chunk was taken out, to be used, merged or purged.
+    Took { chunk: Span, from: Place },
+    /// A free chunk was put in a bin, or became top.
+    Put { chunk: Span, to: Place },
+    /// A chunk in use was cut from this free one, perhaps all of it.
+    Carved { chunk: Span, from: Span },
+    /// A chunk began to be freed in its arena.
+    Freed(Span),
+    /// Two neighbours became one free chunk.
+    Merged { lower: Span, upper: Span },
+    /// `PREV_INUSE` changed in the chunk at this address.
+    PrevInuse { chunk: Address, set: bool },
+    /// The fastbins are about to be emptied and merged.
+    Consolidating,
+    /// An arena gained this memory, by moving the break or else by `mmap`.
+    Grew { memory: Span, by_break: bool },
+    /// An arena lost this memory.
+    Shrank(Span),
+    /// These pages were given back to the kernel, and stay mapped.
+    Purged(Span),
+    /// A chunk got this mapping of its own.
+    Mapped(Span),
+    /// A chunk's own mapping was removed.
+    Unmapped(Span),
+    /// A chunk's own mapping was resized.
+    Remapped { old: Span, new: Span },
+    /// The chunk around this block was cut into slots of this size.
+    SlabMade { block: Block, slot: usize },
+    /// The slab in this block was empty, and is a plain chunk again.
+    SlabEmptied(Block),
+}

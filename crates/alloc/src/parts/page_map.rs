@@ -1,0 +1,143 @@
+//! The page map: whose each 32 KiB granule of the address space is.
+//!
+//! ```text
+//!  address:  | root index: 16 bits | granule: 17 bits | offset: 15 bits |
+//!  leaf:     a tag for each granule, and for slabs the way to the record
+//!  tag:      0 not in an arena | 1..=64 a slab of that class | 65.. chunks of arena 0, 1, ...
+//! ```
+//!
+//! `free` reads it before it touches a block, so a pointer that is not the heap's is never followed.
+//! A tag changes only under its arena's lock, while no block in the granule is in use.
+
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8};
+
+use super::class::{Class, SLOT_CLASSES};
+use super::slab::{self, SLAB, Slab};
+use crate::address::{Address, Span};
+use crate::os::System;
+
+pub(crate) const GRANULE: usize = SLAB;
+/// The size of a huge page where pages are 4 KiB.
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
+/// The address space that one leaf covers.
+pub(crate) const LEAF_SPAN: usize = 1 << 32;
+pub(crate) const LEAVES: usize = 1 << 16;
+const GRANULES: usize = LEAF_SPAN / GRANULE;
+const FIRST_ARENA_TAG: u8 = SLOT_CLASSES as u8 + 1;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Tag(pub u8);
+
+impl Tag {
+    pub const NONE: Self = Self(0);
+
+    pub const fn of_arena(number: u8) -> Self {
+        Self(FIRST_ARENA_TAG + number)
+    }
+
+    /// The arena's number, if the granule holds chunks.
+    #[inline]
+    pub fn arena(self) -> Option<u8> {
+        self.0.checked_sub(FIRST_ARENA_TAG)
+    }
+
+    /// The class, if the granule is a slab.
+    #[inline]
+    pub fn class(self) -> Option<Class> {
+        Class::slot_numbered(self.0)
+    }
+}
+
+/// Only the parts that are used become resident.
+#[repr(C)]
+pub(crate) struct Leaf {
+    pub tags: [AtomicU8; GRANULES],
+    pub slabs: [AtomicPtr<slab::Record>; GRANULES],
+    /// Where huge pages have been asked for.
+    huge: [AtomicBool; LEAF_SPAN / HUGE_PAGE],
+}
+
+#[repr(transparent)]
+pub(crate) struct PageMap([AtomicPtr<Leaf>; LEAVES]);
+
+/// Ignores the bits above the 48 that the kernel uses unasked.
+#[inline(always)]
+pub(crate) const fn leaf_of(address: Address) -> usize {
+    address.0 / LEAF_SPAN % LEAVES
+}
+
+#[inline(always)]
+pub(crate) const fn granule_of(address: Address) -> usize {
+    address.0 % LEAF_SPAN / GRANULE
+}
+
+impl PageMap {
+    pub const fn new() -> Self {
+        Self([const { AtomicPtr::new(ptr::null_mut()) }; LEAVES])
+    }
+
+    #[inline(always)]
+    fn leaf(&self, address: Address) -> Option<&Leaf> {
+        // SAFETY: a leaf is valid as zeros, and stays mapped for good.
+        unsafe { self.0[leaf_of(address)].load(Relaxed).as_ref() }
+    }
+
+    #[inline(always)]
+    pub fn tag(&self, address: Address) -> Tag {
+        self.leaf(address)
+            .map_or(Tag::NONE, |leaf| Tag(leaf.tags[granule_of(address)].load(Relaxed)))
+    }
+
+    /// The class of the slot that begins at `address`, if one does.
+    #[inline(always)]
+    pub fn slot_at(&self, address: Address) -> Option<Class> {
+        let tag = self.leaf(address)?.tags[granule_of(address)].load(Relaxed);
+        Class::slot_at(tag, (address.0 % SLAB) as u32)
+    }
+
+    #[inline(always)]
+    pub fn slab(&self, address: Address) -> Option<Slab> {
+        NonNull::new(self.leaf(address)?.slabs[granule_of(address)].load(Relaxed)).map(Slab)
+    }
+
+    /// Makes the leaves for `memory`.
+    pub fn prepare(&self, system: &impl System, memory: Span) -> Option<()> {
+        let len = size_of::<Leaf>().next_multiple_of(system.page_size());
+        for link in self.0.get(memory.start.0 / LEAF_SPAN..=(memory.end.0 - 1) / LEAF_SPAN)? {
+            if link.load(Acquire).is_null() {
+                let leaf = system.map(Address(0), len)?;
+                if link.compare_exchange(ptr::null_mut(), leaf.as_ptr(), AcqRel, Acquire).is_err() {
+                    // SAFETY: another arena was first, so nobody has seen this leaf.
+                    unsafe { system.unmap(Span::at(leaf, len)) };
+                }
+            }
+        }
+        Some(())
+    }
+
+    /// Tags every granule that `memory`, which has been prepared, touches.
+    pub fn set_tags(&self, memory: Span, tag: Tag) {
+        for address in (memory.start.align_down(GRANULE).0..memory.end.0).step_by(GRANULE) {
+            self.set(Address(address), tag, None);
+        }
+    }
+
+    pub fn set(&self, address: Address, tag: Tag, slab: Option<Slab>) {
+        let Some(leaf) = self.leaf(address) else { return };
+        let granule = granule_of(address);
+        let old = Tag(leaf.tags[granule].load(Relaxed));
+        // A heap without slabs leaves this part of the leaf untouched.
+        if slab.is_some() || old.class().is_some() {
+            leaf.slabs[granule]
+                .store(slab.map_or(ptr::null_mut(), |slab| slab.0.as_ptr()), Relaxed);
+        }
+        leaf.tags[granule].store(tag.0, Relaxed);
+    }
+
+    /// Whether huge pages were asked for at `address`.
+    pub fn huge(&self, address: Address) -> Option<&AtomicBool> {
+        Some(&self.leaf(address)?.huge[address.0 % LEAF_SPAN / HUGE_PAGE])
+    }
+}

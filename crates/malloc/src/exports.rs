@@ -1,0 +1,153 @@
+//! The macros that make a library. A crate that only links this one exports nothing.
+
+/// Defines C functions, each under all of its names. An alias repeats the body, and the compiler
+/// merges the copies.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! c_functions {
+    ($($($name:ident)|+ ($($arguments:tt)*) -> $result:ty $body:block)*) => {
+        $($crate::c_functions!(@each [$($name)+] ($($arguments)*) $result $body);)*
+    };
+    (@each [$($name:ident)+] $arguments:tt $result:tt $body:tt) => {$(
+        #[unsafe(no_mangle)]
+        #[allow(unused_unsafe, clippy::macro_metavars_in_unsafe)]
+        unsafe extern "C" fn $name $arguments -> $result {
+            // SAFETY: C's rules for the function are the Rust function's own.
+            unsafe { $body }
+        }
+    )+};
+}
+
+/// Exports glibc's whole malloc interface over a [`Malloc`](crate::Malloc), with the heap's root, a
+/// constructor and a destructor.
+#[macro_export]
+macro_rules! export_malloc {
+    ($malloc:ty) => {
+        const _: () = {
+            use ::core::ffi::{c_char, c_int, c_void};
+
+            use $crate::alloc::process::ProcessHeap;
+            use $crate::alloc::walk::Root;
+            use $crate::tuning::{self, Mallinfo};
+            use $crate::{c, life};
+
+            type M = $malloc;
+            type Heap = <M as $crate::Malloc>::Heap;
+            type Pointer = *mut c_void;
+
+            $crate::c_functions! {
+                malloc | __libc_malloc (size: usize) -> Pointer { c::malloc::<M>(size) }
+                free | cfree | __libc_free | __libc_cfree (block: Pointer) -> () { c::free::<M>(block) }
+                free_sized (block: Pointer, _: usize) -> () { c::free::<M>(block) }
+                free_aligned_sized (block: Pointer, _: usize, _: usize) -> () { c::free::<M>(block) }
+                calloc | __libc_calloc (count: usize, size: usize) -> Pointer { c::calloc::<M>(count, size) }
+                realloc | __libc_realloc (block: Pointer, size: usize) -> Pointer {
+                    c::realloc::<M>(block, size)
+                }
+                reallocarray (block: Pointer, count: usize, size: usize) -> Pointer {
+                    c::reallocarray::<M>(block, count, size)
+                }
+                memalign | __libc_memalign (align: usize, size: usize) -> Pointer {
+                    c::memalign::<M>(align, size)
+                }
+                aligned_alloc (align: usize, size: usize) -> Pointer { c::aligned_alloc::<M>(align, size) }
+                posix_memalign | __posix_memalign (to: *mut Pointer, align: usize, size: usize) -> c_int {
+                    c::posix_memalign::<M>(to, align, size)
+                }
+                valloc | __libc_valloc (size: usize) -> Pointer { c::valloc::<M>(size) }
+                pvalloc | __libc_pvalloc (size: usize) -> Pointer { c::pvalloc::<M>(size) }
+                malloc_usable_size (block: Pointer) -> usize { c::malloc_usable_size::<M>(block) }
+
+                mallopt | __libc_mallopt (number: c_int, value: c_int) -> c_int {
+                    tuning::mallopt::<Heap>(number, value)
+                }
+                malloc_trim (pad: usize) -> c_int { tuning::malloc_trim::<Heap>(pad) }
+                mallinfo | __libc_mallinfo () -> Mallinfo<c_int> { tuning::mallinfo::<Heap>() }
+                mallinfo2 () -> Mallinfo<usize> { tuning::mallinfo2::<Heap>() }
+                malloc_stats () -> () { tuning::malloc_stats::<Heap>() }
+                malloc_info (options: c_int, file: *mut $crate::libc::FILE) -> c_int {
+                    tuning::malloc_info::<Heap>(options, file)
+                }
+                clearheap_verify () -> c_int { tuning::verify::<Heap>() }
+            }
+
+            #[unsafe(export_name = "clearheap_root")]
+            static mut ROOT: Root = Root::new(&raw const ROOT, Heap::HEAP);
+
+            // In a static link, before the program's constructors and after its destructors.
+            #[used]
+            #[unsafe(link_section = ".init_array.00001")]
+            static CONSTRUCT: unsafe extern "C" fn(c_int, *mut *mut c_char, *mut *mut c_char) =
+                life::construct::<M>;
+            #[used]
+            #[unsafe(link_section = ".fini_array.00001")]
+            static DESTRUCT: extern "C" fn() = life::destruct::<M>;
+        };
+    };
+}
+
+/// Exports `__register_atfork`, for a shared library whose heap starts with
+/// [`register_first`](crate::life::register_first).
+#[macro_export]
+macro_rules! export_register_atfork {
+    ($heap:ty) => {
+        $crate::c_functions! {
+            __register_atfork (
+                prepare: $crate::life::Handler,
+                parent: $crate::life::Handler,
+                child: $crate::life::Handler,
+                object: *mut ::core::ffi::c_void
+            ) -> ::core::ffi::c_int {
+                $crate::life::register_atfork::<$heap>([prepare, parent, child], object)
+            }
+        }
+    };
+}
+
+/// Defines the panic handler of a library. Only a fault of clearheap's own can reach it.
+#[macro_export]
+macro_rules! abort_on_panic {
+    () => {
+        #[panic_handler]
+        fn panic(panic: &::core::panic::PanicInfo) -> ! {
+            $crate::alloc::os::message::die(format_args!("internal error: {}", panic.message()))
+        }
+    };
+}
+
+/// The plain heap under the C names.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! plain_library {
+    ($register:expr) => {
+        $crate::alloc::process_heap! {
+            struct Plain;
+            uses_break: true, observer: (), symbol: "clearheap_tcache", start: $register,
+        }
+
+        impl $crate::Malloc for Plain {
+            type Heap = Self;
+            const IS_PLAIN: bool = true;
+        }
+
+        $crate::export_malloc!(Plain);
+        $crate::abort_on_panic!();
+    };
+}
+
+/// Expands to everything that `libclearheap.so` defines.
+#[macro_export]
+macro_rules! shared_library {
+    () => {
+        $crate::plain_library!($crate::life::register_first);
+        $crate::export_register_atfork!(Plain);
+    };
+}
+
+/// Expands to everything that `libclearheap.a` defines.
+#[macro_export]
+macro_rules! static_library {
+    () => {
+        $crate::plain_library!($crate::alloc::process::ForkHandlers::register);
+    };
+}
