@@ -40,9 +40,14 @@ fn archive() -> Option<String> {
     (on_clearheap() && archive.exists()).then(|| archive.display().to_string())
 }
 
+fn compile_with(source: &str, link: &[&str]) -> PathBuf {
+    let extra = env::var("TEST_CFLAGS").unwrap_or_default();
+    compile(source, &[FLAGS, &Vec::from_iter(extra.split_whitespace()), link].concat())
+}
+
 /// The `#ifdef PLUGIN` half of a source, as a shared object.
 pub fn plugin(source: &str) -> PathBuf {
-    compile(source, &[FLAGS, &["-DPLUGIN", "-shared"]].concat())
+    compile_with(source, &["-DPLUGIN", "-shared"])
 }
 
 pub struct Program {
@@ -57,10 +62,10 @@ impl Program {
         let build = |&way| {
             let link: &[&str] = match way {
                 Way::Preloaded => &["-pie", "-ldl"],
-                Way::Linked => &[archive.as_deref()?, "-pie", "-ldl"],
-                Way::Static => &[archive.as_deref()?, "-static"],
+                Way::Linked => &["-umalloc", archive.as_deref()?, "-pie", "-ldl"],
+                Way::Static => &["-umalloc", archive.as_deref()?, "-static"],
             };
-            Some(Self { path: compile(source, &[FLAGS, link].concat()), way })
+            Some(Self { path: compile_with(source, link), way })
         };
         ways.iter().filter_map(build).collect()
     }

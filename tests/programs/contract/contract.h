@@ -1,4 +1,4 @@
-/* What the contract programs share. They hold on glibc 2.38 and later too. */
+/* What the contract programs share. They all hold on glibc 2.41 too. */
 #pragma once
 #include "../common/blocks.h"
 #include "../common/cases.h"
