@@ -3,7 +3,7 @@
 #include "churn.h"
 #include "queue.h"
 
-enum { WORKERS = 4, CONNECTIONS = QUEUE_CAPACITY, REQUESTS = 250 };
+enum { WORKERS = 4, CONNECTIONS = QUEUE_CAPACITY, REQUESTS = 160 };
 
 struct connection {
     void **state;
