@@ -4,6 +4,7 @@ mod cache;
 mod heap;
 mod install;
 mod libraries;
+mod real_programs;
 mod refusals;
 mod run;
 #[allow(dead_code)]

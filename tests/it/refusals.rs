@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rustix::fs::{XattrFlags, setxattr};
+use rustix::thread::set_no_new_privs;
 use tempfile::TempDir;
 
 use crate::support::{
-    CLEARHEAP, NOBODY, Run, clearheap_run, compile, executable, have_root, public_scratch, scratch,
-    set_mode,
+    CLEARHEAP, NOBODY, Run, assert_uses_clearheap, clearheap_run, compile, executable, have_root,
+    public_scratch, scratch, set_mode,
 };
 
 /// Asserts that the program is not started, and that one line gives `reason`.
@@ -21,11 +22,11 @@ fn assert_refused(command: &mut Command, status: i32, reason: &str) {
     assert!(finished.stdout.is_empty() && finished.stderr.lines().count() == 1, "{finished}");
 }
 
-/// A copy in `folder` of a program that prints "hello", after `edit` has changed its bytes.
-fn hello(folder: &Path, edit: impl FnOnce(&mut Vec<u8>)) -> PathBuf {
-    let mut bytes = fs::read(compile("run/hello.c", &[])).unwrap();
+/// A copy in `folder` of `fresh_byte`, after `edit` has changed its bytes.
+fn copy_program(folder: &Path, edit: impl FnOnce(&mut Vec<u8>)) -> PathBuf {
+    let mut bytes = fs::read(compile("link/fresh_byte.c", &[])).unwrap();
     edit(&mut bytes);
-    executable(folder, "hello", bytes)
+    executable(folder, "program", bytes)
 }
 
 /// `clearheap run program` as a user who is not root.
@@ -57,7 +58,7 @@ fn a_file_that_cannot_be_executed_is_126() {
 
     let data = executable(folder.path(), "data", b"MZ\0\0");
     assert_refused(&mut clearheap_run(data), 126, "neither an ELF file nor a script");
-    let truncated = hello(folder.path(), |bytes| bytes.truncate(100));
+    let truncated = copy_program(folder.path(), |bytes| bytes.truncate(100));
     assert_refused(&mut clearheap_run(truncated), 126, "damaged file");
 }
 
@@ -65,7 +66,7 @@ fn a_file_that_cannot_be_executed_is_126() {
 fn static_programs_are_refused() {
     for flags in [["-static"], ["-static-pie"]] {
         assert_refused(
-            &mut clearheap_run(compile("run/hello.c", &flags)),
+            &mut clearheap_run(compile("link/fresh_byte.c", &flags)),
             125,
             "statically linked",
         );
@@ -76,14 +77,14 @@ fn static_programs_are_refused() {
 fn programs_for_another_system_are_refused() {
     let folder = scratch();
     let (class, machine) = (4, 18);
-    let narrow = hello(folder.path(), |bytes| bytes[class] = object::elf::ELFCLASS32.0);
+    let narrow = copy_program(folder.path(), |bytes| bytes[class] = object::elf::ELFCLASS32.0);
     assert_refused(&mut clearheap_run(narrow), 125, "32-bit");
-    let riscv = hello(folder.path(), |bytes| bytes[machine] = 243);
+    let riscv = copy_program(folder.path(), |bytes| bytes[machine] = 243);
     assert_refused(&mut clearheap_run(riscv), 125, "built for Riscv64");
 
-    let musl = compile("run/hello.c", &["-Wl,--dynamic-linker=/lib/ld-musl-x86_64.so.1"]);
+    let musl = compile("link/fresh_byte.c", &["-Wl,--dynamic-linker=/lib/ld-musl-x86_64.so.1"]);
     assert_refused(&mut clearheap_run(musl), 125, "built for musl");
-    let orphan = compile("run/hello.c", &["-Wl,--dynamic-linker=/no/ld.so"]);
+    let orphan = compile("link/fresh_byte.c", &["-Wl,--dynamic-linker=/no/ld.so"]);
     assert_refused(&mut clearheap_run(orphan), 127, r#"its loader, "/no/ld.so", is missing"#);
 }
 
@@ -98,7 +99,7 @@ fn the_loader_itself_is_not_taken_for_a_static_program() {
 #[test]
 fn a_script_is_judged_by_its_interpreter() {
     let folder = scratch();
-    let fixed = compile("run/hello.c", &["-static"]);
+    let fixed = compile("link/fresh_byte.c", &["-static"]);
     executable(folder.path(), "fixed", fs::read(fixed).unwrap());
     executable(folder.path(), "inner", "#!./fixed");
     for (line, status, reason) in [
@@ -139,14 +140,19 @@ fn setuid_and_setgid_are_refused_when_they_change_an_id() {
         return;
     }
     let folder = scratch();
-    let program = hello(folder.path(), |_| ());
+    let program = copy_program(folder.path(), |_| ());
     set_mode(&program, 0o6755);
-    assert_eq!(clearheap_run(&program).run().success().stderr, "");
+    assert_uses_clearheap(&mut clearheap_run(&program));
 
     chown(&program, Some(NOBODY), Some(NOBODY)).unwrap();
     for (mode, reason) in [(0o4755, "it is setuid"), (0o2755, "it is setgid")] {
         set_mode(&program, mode);
         assert_refused(&mut clearheap_run(&program), 125, reason);
+        // This flag, which containers often set, makes the kernel ignore both bits.
+        let mut confined = clearheap_run(&program);
+        // SAFETY: the closure makes one system call.
+        unsafe { confined.pre_exec(|| Ok(set_no_new_privs(true)?)) };
+        assert_uses_clearheap(&mut confined);
     }
 }
 
@@ -156,14 +162,14 @@ fn file_capabilities_are_refused_except_to_root() {
         return;
     }
     let folder = public_scratch();
-    let program = hello(folder.path(), |_| ());
+    let program = copy_program(folder.path(), |_| ());
     // Revision 2 and effective, then CAP_NET_BIND_SERVICE as the one permitted capability.
     let capabilities = [0x0200_0001_u32, 1 << 10, 0, 0, 0].map(u32::to_le_bytes);
     setxattr(&program, "security.capability", capabilities.as_flattened(), XattrFlags::empty())
         .unwrap();
 
     assert_refused(&mut run_as_nobody(&folder, &program), 125, "it has file capabilities");
-    clearheap_run(&program).run().success().stdout_has("hello");
+    assert_uses_clearheap(&mut clearheap_run(&program));
 }
 
 #[test]
@@ -172,8 +178,7 @@ fn an_unreadable_program_runs_with_a_warning() {
         return;
     }
     let folder = public_scratch();
-    let program = hello(folder.path(), |_| ());
+    let program = copy_program(folder.path(), |_| ());
     set_mode(&program, 0o711);
-    let finished = run_as_nobody(&folder, &program).run().success();
-    finished.stdout_has("hello").stderr_has("it cannot be read");
+    assert_uses_clearheap(&mut run_as_nobody(&folder, &program)).stderr_has("it cannot be read");
 }

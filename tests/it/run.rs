@@ -7,7 +7,9 @@ use std::process::Command;
 
 use clearheap_alloc::setting::{Setting, Values};
 
-use crate::support::{CLEARHEAP, Run, clearheap, clearheap_run, compile, executable, scratch};
+use crate::support::{
+    CLEARHEAP, Run, assert_uses_clearheap, clearheap, clearheap_run, compile, executable, scratch,
+};
 
 fn library() -> String {
     clearheap().arg("lib").run().success().stdout.trim_end().to_owned()
@@ -78,9 +80,32 @@ fn an_existing_preload_is_kept_behind_ours() {
 }
 
 #[test]
-fn children_load_the_library_too() {
-    let script = "exec 3<&- 4<&-; cd /; cat /proc/self/maps; true";
-    clearheap_run("sh").args(["-c", script]).run().success().stdout_has(&library());
+fn the_program_and_its_children_use_clearheap() {
+    let program = compile("link/fresh_byte.c", &[]);
+    assert_uses_clearheap(&mut clearheap_run(&program));
+    assert_uses_clearheap(clearheap_run("sh").args(["-c", r#"cd /; "$0"; true"#]).arg(&program));
+}
+
+#[test]
+fn no_children_leaves_only_the_program_on_clearheap() {
+    let folder = scratch();
+    let body = r#"grep -q libclearheap /proc/$$/maps && echo program
+        grep -q libclearheap /proc/self/maps && echo child
+        printenv LD_PRELOAD CLEARHEAP_NO_CHILDREN; true"#;
+    for line in ["#!/bin/sh", "#!/usr/bin/env bash"] {
+        let script = executable(folder.path(), "script", format!("{line}\n{body}"));
+        let mut command = clearheap();
+        command.args(["run", "--no-children"]).arg(script);
+        assert_eq!(command.env_remove("LD_PRELOAD").run().stdout, "program\n", "{line}");
+        assert_eq!(command.env("LD_PRELOAD", "libm.so.6").run().stdout, "program\nlibm.so.6\n");
+    }
+}
+
+#[test]
+fn stats_go_to_standard_error_even_if_the_program_closes_it() {
+    // GNU cat closes its streams as it exits.
+    let finished = clearheap().args(["run", "--stats", "cat"]).run_with_input(b"text").success();
+    assert_eq!(finished.stderr_has("peak").stdout, "text");
 }
 
 #[test]
@@ -109,6 +134,16 @@ fn every_flag_becomes_its_variable() {
         let mut command = clearheap();
         command.args(["run", &flag, "printenv", variable]).env(variable, "0");
         assert_eq!(command.run().success().stdout.trim_end(), value, "{flag}");
+    }
+}
+
+#[test]
+fn the_manual_has_every_flag_as_help_describes_it() {
+    let manual = include_str!("../../docs/run.md");
+    for about in Setting::ALL.map(Setting::about) {
+        let start = format!("| `--{}", about.name);
+        let row = manual.lines().find(|line| line.starts_with(&start));
+        assert!(row.is_some_and(|row| row.contains(about.help)), "{start}");
     }
 }
 

@@ -110,6 +110,14 @@ pub fn compile(name: &str, flags: &[&str]) -> PathBuf {
     program
 }
 
+/// Asserts that `command`, which ends by running one of `link/fresh_byte.*`, runs it on clearheap.
+#[track_caller]
+pub fn assert_uses_clearheap(command: &mut Command) -> Finished {
+    let finished = command.env("CLEARHEAP_PERTURB", "0x5a").run().success();
+    assert_eq!(finished.stdout, "a5\n", "{finished}");
+    finished
+}
+
 /// Whether `tool`, a name on `PATH` or an absolute path, is installed. If not, says that the test
 /// is skipped; CI installs every tool, so there it fails instead.
 #[must_use = "return from the test when the tool is missing"]

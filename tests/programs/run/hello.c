@@ -1,4 +1,0 @@
-/* Shows that it was started. */
-#include <stdio.h>
-
-int main(void) { return puts("hello") < 0; }
