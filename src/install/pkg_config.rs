@@ -8,6 +8,9 @@ use std::path::Path;
 use super::{File, Layout};
 use crate::error::{Error, Result, Status};
 
+/// What the archive needs. Before glibc 2.34, thread keys are not in libc itself.
+const STATIC_FLAGS: &str = "-umalloc -lpthread";
+
 pub fn files(layout: &Layout) -> Result<[File; 2]> {
     let (prefix, libdir) = (escape(&layout.prefix)?, escape(&layout.libdir)?);
     let file = |name: &str, libs: &str| {
@@ -22,18 +25,19 @@ pub fn files(layout: &Layout) -> Result<[File; 2]> {
              Version: {version}\n\
              Cflags: -I${{includedir}}\n\
              Libs: {libs}\n\
-             Libs.private: -pthread -ldl\n"
+             Libs.private: {STATIC_FLAGS}\n"
         );
         (layout.libdir.join(format!("pkgconfig/{name}.pc")), text.into_bytes())
     };
 
     // The loader searches /usr by itself, and distributions forbid a run path that names it.
-    let rpath = if layout.prefix == Path::new("/usr") { "" } else { " -Wl,-rpath,${libdir}" };
-    let keep = "-Wl,--push-state,--no-as-needed -lclearheap -Wl,--pop-state";
-    Ok([
-        file("clearheap", &format!("-L${{libdir}}{rpath} -Wl,-u,malloc {keep}")),
-        file("clearheap-static", "-Wl,-u,malloc ${libdir}/libclearheap.a"),
-    ])
+    let rpath = if layout.prefix == Path::new("/usr") { "" } else { ",-rpath,${libdir}" };
+    // One word that stands alone: CMake moves `-Wl,` flags away from `-L` and `-l`, and pkgconf
+    // stops escaping paths where two of them meet.
+    let keep = "-Wl,-L${libdir},--push-state,--no-as-needed,-lclearheap,--pop-state";
+    let shared = format!("-L${{libdir}} -lclearheap {keep}{rpath}");
+    let archive = format!("${{libdir}}/libclearheap.a {STATIC_FLAGS}");
+    Ok([file("clearheap", &shared), file("clearheap-static", &archive)])
 }
 
 /// `path` as the value of a variable.

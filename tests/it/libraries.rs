@@ -107,7 +107,8 @@ fn pkg_config_links_either_library() {
         for (mode, package, shared) in [
             ("", "clearheap", true),
             ("", "clearheap-static", false),
-            ("-static", "--static clearheap-static", false),
+            ("-static", "clearheap-static", false),
+            ("-static", "--static clearheap", false),
         ] {
             let program = installed.build(&format!("{compiler} {mode}"), name, package);
             assert_uses_clearheap(&mut Command::new(&program));
