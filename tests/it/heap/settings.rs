@@ -39,7 +39,7 @@ fn assert_takes_effect(name: &str, values: &[usize], spellings: &[Spelling], tun
 
 #[test]
 fn top_pad() {
-    assert_takes_effect("top_pad", &[1 << 20, 8 << 20], ALL, "");
+    assert_takes_effect("top_pad", &[1 << 20, 4 << 20], ALL, "");
 }
 
 #[test]

@@ -25,8 +25,9 @@ static inline char *after(void *block) { return (char *)block + chunk_size(block
 
 /* A block with a used neighbour after it, so that freeing it does not merge it into top. */
 static inline char *fenced(size_t n) {
-    char *block = malloc(n);
-    CHECK(block && malloc(n) == after(block));
+    char *block = malloc(n), *next;
+    /* The first may have filled a hole. */
+    for (int tries = 0; (next = malloc(n)) != after(block); block = next) CHECK(++tries < 8);
     return block;
 }
 

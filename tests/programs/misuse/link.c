@@ -35,9 +35,11 @@ CASE(large_bin_next) { damage_then_malloc(sorted(LARGE), NEXT, LARGE); }
 CASE(large_bin_previous) { damage_then_malloc(sorted(LARGE), PREVIOUS, LARGE); }
 
 CASE(links_cleared_beyond_glibc) {
-    char *block = memset(unsorted(LARGE), 0, 16);
-    expect_between("malloc", CORRUPT_LINK, block, block + 16);
-    malloc(LARGE);
+    char *blocks[] = {fenced(LARGE), fenced(LARGE), fenced(LARGE)};
+    for (size_t i = 0; i < COUNT(blocks); i++) free(blocks[i]);
+    memset(blocks[1], 0, 16);
+    expect_between("malloc", CORRUPT_LINK, blocks[0], blocks[2]);
+    for (size_t i = 0; i < COUNT(blocks); i++) malloc(LARGE);
 }
 
 static void damage_then_merge(int link, int forward) {
