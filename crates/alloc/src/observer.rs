@@ -5,14 +5,20 @@ use crate::address::{Address, Block, Span};
 /// An onlooker. `()` is none, and compiles to nothing.
 pub trait Observer: 'static {
     /// Whether steps are worth any work to describe.
-    const IS_WATCHING: bool = true;
+    #[inline(always)]
+    fn is_watching() -> bool {
+        true
+    }
 
     /// Called on the acting thread, often under a lock: it must not use the heap that it watches.
     fn observe(step: Step);
 }
 
 impl Observer for () {
-    const IS_WATCHING: bool = false;
+    #[inline(always)]
+    fn is_watching() -> bool {
+        false
+    }
 
     #[inline(always)]
     fn observe(_: Step) {}
@@ -21,7 +27,7 @@ impl Observer for () {
 /// Tells `O` of a step, which is not even worked out when nobody watches.
 macro_rules! observe {
     ($step:expr) => {
-        if O::IS_WATCHING {
+        if O::is_watching() {
             O::observe($step)
         }
     };
@@ -49,7 +55,9 @@ pub enum Place {
     Slab,
 }
 
-/// One step. A [`Span`] here is a chunk, from its header to the next one's, unless it says otherwise.
+/// One step. Each move of a chunk or a slot is one, for `explain` draws the heap from them alone.
+///
+/// A [`Span`] here is a chunk, from its header to the next one's, unless it says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "each variant's line describes its fields")]
 pub enum Step {
@@ -59,6 +67,8 @@ pub enum Step {
     Reused { block: Block, from: Place },
     /// A block was put to wait whole in the tcache, a fastbin or a slab.
     Kept { block: Block, to: Place },
+    /// The tcache, which holds this many of its size, did not take the block that is being freed.
+    Refused { held: usize },
     /// A free chunk was taken out, to be used, merged or purged.
     Took { chunk: Span, from: Place },
     /// A free chunk was put in a bin, or became top.
@@ -74,19 +84,21 @@ pub enum Step {
     /// The fastbins are about to be emptied and merged.
     Consolidating,
     /// An arena gained this memory, by moving the break or else by `mmap`.
-    Grew { memory: Span, by_break: bool },
+    Grew { arena: u8, memory: Span, by_break: bool },
     /// An arena lost this memory.
     Shrank(Span),
+    /// This chunk was carved only so that its pages can be purged, and is then freed again.
+    Lent(Span),
     /// These pages were given back to the kernel, and stay mapped.
     Purged(Span),
-    /// A chunk got this mapping of its own.
-    Mapped(Span),
+    /// The chunk around this block got a mapping of its own.
+    Mapped { block: Address, mapping: Span },
     /// A chunk's own mapping was removed.
     Unmapped(Span),
     /// A chunk's own mapping was resized.
     Remapped { old: Span, new: Span },
-    /// The chunk around this block was cut into slots of this size.
-    SlabMade { block: Block, slot: usize },
+    /// The chunk around this block was cut into `count` slots of `size` bytes.
+    SlabMade { block: Block, size: usize, count: usize },
     /// The slab in this block was empty, and is a plain chunk again.
     SlabEmptied(Block),
 }

@@ -8,6 +8,8 @@
 //!
 //! Each bin is last in, first out, so resident chunks are met before purged ones.
 
+use core::ops::RangeInclusive;
+
 use super::hole::{FreeChunk, Request};
 use crate::chunk::{ALIGN, HEADER};
 use crate::fault::{Fault, Misuse};
@@ -39,6 +41,16 @@ pub(crate) fn bin_of(size: usize) -> usize {
     } else {
         (SMALL_BINS + Large::rung(size - HEADER)).min(BINS - 1)
     }
+}
+
+/// The sizes of the chunks that share a sorted bin with one of `size` bytes.
+pub fn bin_sizes(size: usize) -> RangeInclusive<usize> {
+    let bin = bin_of(size);
+    let least = |bin: usize| match bin.checked_sub(SMALL_BINS) {
+        None => bin * ALIGN,
+        Some(rung) => Large::size(rung) + HEADER,
+    };
+    least(bin)..=if bin == BINS - 1 { usize::MAX } else { least(bin + 1) - ALIGN }
 }
 
 /// The kind of sorted bin for chunks of `size` bytes.
@@ -94,7 +106,7 @@ impl Bins {
             took(Place::Unsorted);
             return self.unsorted.remove(chunk);
         }
-        if O::IS_WATCHING {
+        if O::is_watching() {
             let is_unsorted = self.unsorted.iter().any(|other| other == chunk);
             took(if is_unsorted { Place::Unsorted } else { place_of(size) });
         }
@@ -107,12 +119,13 @@ impl Bins {
     /// The best chunk for `request`, which stays in its bin.
     #[inline]
     pub fn find<O: Observer>(&mut self, request: Request) -> Result<Option<FreeChunk>, Fault> {
-        let fits = |chunk: FreeChunk| {
+        let fits = |chunk: FreeChunk| request.fits(chunk.0.span());
+        let is_exact = |chunk: FreeChunk| {
             observe!(Step::Probed(chunk.0.span()));
-            request.fits(chunk.0.span())
+            chunk.0.size() == request.size && fits(chunk)
         };
         if !self.unsorted.is_empty()
-            && let Some(exact) = self.sort::<O>(|c| c.0.size() == request.size && fits(c))?
+            && let Some(exact) = self.sort::<O>(is_exact)?
         {
             return Ok(Some(exact));
         }
@@ -122,6 +135,7 @@ impl Bins {
                 if bin_of(chunk.0.size()) != bin {
                     return Err(chunk.0.fault(Misuse::CorruptHeader));
                 }
+                observe!(Step::Probed(chunk.0.span()));
                 if fits(chunk) {
                     return Ok(Some(chunk));
                 }

@@ -5,7 +5,7 @@ use super::hole::{Hole, Request};
 use crate::address::Span;
 use crate::chunk::{Chunk, MIN_CHUNK};
 use crate::fault::Fault;
-use crate::observer::Observer;
+use crate::observer::{Observer, Step, observe};
 
 /// A free chunk that looks in use for now.
 pub(crate) struct Loan {
@@ -47,6 +47,7 @@ impl<O: Observer> Arena<O> {
         }
         let clean = Span { start, end: pages.end };
         let chunk = self.carve(hole, Request::plain(size))?;
+        observe!(Step::Lent(chunk.span()));
         self.lent += chunk.size();
         Ok(Some(Loan { chunk, clean, to_purge: clean.around(was_clean) }))
     }

@@ -339,7 +339,7 @@ impl<O: Observer> Arena<O> {
     fn mark_prev(address: Address, set: bool) -> Chunk {
         // SAFETY: callers pass the end of a chunk other than top, where another begins.
         let chunk = unsafe { Chunk::at(address) };
-        if O::IS_WATCHING && chunk.prev_inuse() != set {
+        if O::is_watching() && chunk.prev_inuse() != set {
             observe!(Step::PrevInuse { chunk: address, set });
         }
         chunk.set_prev_inuse(set);

@@ -69,6 +69,7 @@ impl<S: System, O: Observer> Heap<S, O> {
                 && self.push(tcache, class, block, key)
         });
         if !is_cached {
+            observe!(Step::Refused { held: class.map_or(0, |class| tcache.stack(class).count()) });
             if let Some(byte) = self.settings.perturb() {
                 // SAFETY: the block is the heap's again.
                 unsafe { Span::at(block.address(), held.usable()).fill(byte) };

@@ -73,7 +73,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         if is_huge {
             self.advise_huge(memory.whole(HUGE_PAGE), true);
         }
-        observe!(Step::Grew { memory, by_break });
+        observe!(Step::Grew { arena: number, memory, by_break });
         // SAFETY: the memory is fresh, and is released only when the arena sheds it.
         unsafe { chunks.arena.add_memory(memory, true) }?;
         chunks.growth.peak_footprint = chunks.growth.peak_footprint.max(chunks.arena.footprint);

@@ -102,7 +102,7 @@ impl<S: System, O: Observer> Heap<S, O> {
             unsafe { self.mappings.lock().pool.give(entry, ENTRY) };
             return None;
         };
-        observe!(Step::Mapped(mapping));
+        observe!(Step::Mapped { block: start + HEADER, mapping });
         Some(Allocated { chunk: self.list_mapping(start, mapping, Some(entry)), clean: mapping })
     }
 

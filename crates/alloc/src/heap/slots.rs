@@ -43,6 +43,11 @@ impl<S: System, O: Observer> Heap<S, O> {
         };
         let (lowest, rest) = places[places.len() - count..].split_last()?;
         let block = Block::at(Address(lowest.get()))?;
+        if O::is_watching() {
+            for block in rest.iter().filter_map(|place| Block::at(Address(place.get()))) {
+                observe!(Step::Kept { block, to: Place::Tcache });
+            }
+        }
         if count == places.len() && count > 1 {
             stack.count.set(rest.len() as u32);
         } else if count > 1 {
@@ -80,7 +85,7 @@ impl<S: System, O: Observer> Heap<S, O> {
             // SAFETY: the record has that many bytes.
             let slab = unsafe { Slab::new(record, block.address(), class, shared.number) };
             self.page_map.set(slab.base, Tag(class.index() as u8), Some(slab));
-            observe!(Step::SlabMade { block, slot: class.slot_size() });
+            observe!(Step::SlabMade { block, size: class.slot_size(), count: slab::slots(class) });
             Ok(Some(slab))
         })
     }

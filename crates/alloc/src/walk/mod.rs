@@ -5,6 +5,7 @@
 //! still meanwhile.
 
 mod arena;
+mod retell;
 mod root;
 mod verify;
 
@@ -14,6 +15,7 @@ use core::{fmt, iter};
 pub use self::arena::{ArenaView, ChunkState, ChunkView, SlabView};
 pub use self::root::Root;
 use crate::address::{Address, Block, Span};
+pub use crate::arena::bins::bin_sizes;
 use crate::chunk::WORD;
 use crate::heap::mapped::Mappings;
 use crate::heap::threads::Threads;
