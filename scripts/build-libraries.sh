@@ -14,7 +14,9 @@ cd "$(dirname "$0")/.."
 
 # Cargo takes a linker as one word, and builds again only when that word changes.
 linker=$dir/cc-$(cksum <<<"$*" | cut -d' ' -f1)
-printf '#!/usr/bin/env bash\nexec %s "$@"\n' "${*@Q}" >"$linker"
+# For this machine's own TARGET it links the build scripts too, and the libgcc_s that they use
+# needs symbols that an old glibc lacks.
+printf '#!/usr/bin/env bash\nexec %s "$@" -Wl,--allow-shlib-undefined\n' "${*@Q}" >"$linker"
 chmod +x "$linker"
 
 # The build script makes the libraries, so the command itself need only be checked.
