@@ -63,6 +63,9 @@ fn main() -> Result {
         println!("cargo::error=the clearheap command needs Linux with glibc");
         return Ok(());
     }
+    // Loading libgcc_s for its unwinder would be an eighth of the time that `run` adds.
+    println!("cargo::rustc-link-lib=static:-bundle=gcc_eh");
+
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let workspace = out.join("libraries");
     write_workspace(&workspace)?;
