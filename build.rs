@@ -169,7 +169,8 @@ fn write_workspace(workspace: &Path) -> Result {
     manifest += "[patch.crates-io]\n";
     for name in CRATES {
         let folder = env::var(format!("DEP_CLEARHEAP_{}_FOLDER", name.to_uppercase()))?;
-        manifest += &format!("clearheap-{name}.path = {folder:?}\n");
+        let escaped = folder.replace('\\', "\\\\").replace('"', "\\\"");
+        manifest += &format!("clearheap-{name}.path = \"{escaped}\"\n");
         println!("cargo::rerun-if-changed={folder}/src");
         println!("cargo::rerun-if-changed={folder}/Cargo.toml");
     }

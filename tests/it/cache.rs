@@ -143,18 +143,33 @@ fn another_users_folder_is_passed_over() {
     assert!(!machine.path("home/.cache").exists());
 }
 
+/// A shell that sees an empty `noexec` mount at each of `folders`, and has the command at
+/// `./clearheap`. The mounts are in a namespace of its own.
+fn with_noexec(machine: &Machine, folders: &str, script: &str) -> Option<Command> {
+    let shell = |script: &str| {
+        let mount = "mount -t tmpfs -o noexec,mode=755 none";
+        let script = format!("for folder in {folders}; do {mount} \"$folder\"; done; {script}");
+        let mut command = machine.command("unshare");
+        command.args(["--map-root-user", "--mount", "sh", "-ec", &script]);
+        command.current_dir(Path::new(CLEARHEAP).parent().unwrap());
+        command
+    };
+    let works = shell("true").output().is_ok_and(|output| output.status.success());
+    (works || skip("mount namespaces")).then(|| shell(script))
+}
+
 #[test]
 fn a_noexec_mount_is_passed_over() {
     let machine = Machine::new();
-    let in_namespace = |script: &str| {
-        let mut command = machine.command("unshare");
-        let script = format!("mount -t tmpfs -o noexec,mode=755 none \"$HOME\" && {script}");
-        command.args(["--map-root-user", "--mount", "sh", "-c", &script, CLEARHEAP]);
-        command
-    };
-    if !in_namespace("true").output().is_ok_and(|output| output.status.success()) {
-        skip("mount namespaces");
-        return;
-    }
-    assert_stores(&mut in_namespace("\"$0\" lib"), SHARED_LIBRARY, &machine.path("tmp"));
+    let Some(mut shell) = with_noexec(&machine, r#""$HOME""#, "./clearheap lib") else { return };
+    assert_stores(&mut shell, SHARED_LIBRARY, &machine.path("tmp"));
+}
+
+#[test]
+fn with_no_usable_folder_the_program_is_not_started() {
+    let script = "HOME=/no/home TMPDIR= ./clearheap run echo started";
+    let Some(mut shell) = with_noexec(&Machine::new(), "/var/tmp /tmp", script) else { return };
+    let finished = shell.run().code(125).stderr_has("no folder can hold libclearheap.so");
+    let finished = finished.stderr_has("/no/home/.cache/clearheap: No such file");
+    assert_eq!(finished.stderr_has("/var/tmp/clearheap-0: code may not run").stdout, "");
 }
