@@ -7,8 +7,8 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use crate::support::{
-    Run, SHARED_LIBRARY, STATIC_LIBRARY, assert_uses_clearheap, clearheap, compile, have, scratch,
-    source,
+    Run, SHARED_LIBRARY, STATIC_LIBRARY, assert_uses_clearheap, clearheap, compile, have,
+    preloaded, scratch, source,
 };
 
 /// The output of one of binutils, which come with the C compiler.
@@ -32,6 +32,13 @@ fn the_shared_library_needs_only_libc_and_binds_at_once() {
     );
     for wanted in ["[libc.so.6]", "soname: [libclearheap.so]", " NOW", " NODELETE"] {
         assert!(dynamic.contains(wanted), "no {wanted} in {dynamic}");
+    }
+}
+
+#[test]
+fn the_shared_library_preloads_into_c_and_cpp() {
+    for name in ["link/fresh_byte.c", "link/fresh_byte.cc"] {
+        assert_uses_clearheap(&mut preloaded(compile(name, &[])));
     }
 }
 

@@ -7,5 +7,4 @@ mod libraries;
 mod real_programs;
 mod refusals;
 mod run;
-#[allow(dead_code)]
 mod support;

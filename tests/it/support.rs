@@ -126,15 +126,19 @@ pub fn have(tool: &str) -> bool {
     env::split_paths(&path).any(|folder| folder.join(tool).exists()) || skip(tool)
 }
 
-/// Whether the tests run as root. If not, does as [`skip`].
+/// Whether the tests run as root. If not, says that the test is skipped, in CI too.
 #[must_use = "return from the test when it is not root"]
 pub fn have_root() -> bool {
-    geteuid().is_root() || skip("root")
+    geteuid().is_root() || say_skipped("root")
 }
 
 /// Says that the test is skipped for want of `what`, and returns false. Fails in CI.
 pub fn skip(what: &str) -> bool {
     assert!(env::var_os("CI").is_none_or(|ci| ci != "true"), "this test needs {what}");
+    say_skipped(what)
+}
+
+fn say_skipped(what: &str) -> bool {
     let thread = thread::current();
     // The harness would capture `eprintln!`, and hide it when the test passes.
     let _ = writeln!(io::stderr(), "skipped {}: needs {what}", thread.name().unwrap_or("a test"));
