@@ -32,7 +32,7 @@ pub const fn size_for(request: usize) -> usize {
     if size < MIN_CHUNK { MIN_CHUNK } else { size }
 }
 
-/// A chunk's size and its three flags.
+/// A chunk's size and flags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SizeWord(pub usize);
 
@@ -43,7 +43,10 @@ impl SizeWord {
     pub const IS_MMAPPED: usize = 2;
     /// The chunk lies in an arena other than the first.
     pub const NON_MAIN_ARENA: usize = 4;
-    const FLAGS: usize = 7;
+    /// The block was a slot until its slab was dissolved, and keeps a slot's usable size. It is
+    /// bit 62, where there is one.
+    pub const WAS_SLOT: usize = 1_usize.unbounded_shl(62);
+    const FLAGS: usize = 7 | Self::WAS_SLOT;
 
     /// The chunk's bytes, header included.
     #[inline]
@@ -143,7 +146,8 @@ impl Chunk {
     #[inline]
     pub fn usable(self) -> usize {
         let word = self.word();
-        word.size() - if word.has(SizeWord::IS_MMAPPED) { HEADER } else { WORD }
+        word.size()
+            - if word.has(SizeWord::IS_MMAPPED | SizeWord::WAS_SLOT) { HEADER } else { WORD }
     }
 
     #[inline]
@@ -155,6 +159,13 @@ impl Chunk {
     #[inline]
     pub fn set_prev_inuse(self, in_use: bool) {
         self.set_word(self.word().0 & !SizeWord::PREV_INUSE, usize::from(in_use));
+    }
+
+    /// Under the arena's lock, like [`Chunk::set_prev_inuse`].
+    #[inline]
+    pub fn set_was_slot(self, was_slot: bool) {
+        let flag = if was_slot { SizeWord::WAS_SLOT } else { 0 };
+        self.set_word(self.word().0 & !SizeWord::WAS_SLOT, flag);
     }
 
     /// The chunk above this one, which lies in an arena and whose size has been checked.

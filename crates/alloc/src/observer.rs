@@ -101,4 +101,6 @@ pub enum Step {
     SlabMade { block: Block, size: usize, count: usize },
     /// The slab in this block was empty, and is a plain chunk again.
     SlabEmptied(Block),
+    /// The slab in this block was sparse, and is about to be cut into chunks around its last slots.
+    SlabDissolved(Block),
 }

@@ -14,7 +14,7 @@ use super::hole::{FreeChunk, Request};
 use crate::chunk::{ALIGN, HEADER};
 use crate::fault::{Fault, Misuse};
 use crate::ladder::Ladder;
-use crate::list::List;
+use crate::list::{List, Node};
 use crate::observer::{Observer, Place, Step, observe};
 
 type Large = Ladder<4>;
@@ -83,6 +83,10 @@ impl Bins {
     pub fn put_unsorted<O: Observer>(&mut self, chunk: FreeChunk) -> Result<(), Fault> {
         if self.unsorted_puts == MAX_UNSORTED {
             self.sort::<O>(|_| false)?;
+        }
+        if let Some(first) = self.unsorted.first.filter(|first| first.links().prev.get().is_some())
+        {
+            return Err(first.broken());
         }
         self.unsorted_puts += 1;
         self.unsorted.push_front(chunk);

@@ -46,6 +46,7 @@ impl Fastbins {
     /// Keeps `chunk`, which has been freed, if its size has a fastbin.
     pub fn push(&mut self, chunk: Chunk) -> bool {
         let Some(stack) = self.stack(chunk.size()) else { return false };
+        chunk.set_was_slot(false);
         let link = chunk.block().address();
         let next = stack.replace(chunk).map_or(0, |next| next.address().0);
         // SAFETY: the program has given the block up.
@@ -69,15 +70,19 @@ impl Fastbins {
         Ok(Some(chunk))
     }
 
-    pub fn contains(&mut self, chunk: Chunk) -> Result<bool, Fault> {
-        let mut link = self.stack(chunk.size()).and_then(|first| *first);
-        for _ in 0..self.count {
-            match link {
-                Some(other) if other != chunk => link = next(other)?,
-                _ => break,
+    /// Whether `wanted` picks any chunk. It checks each link on the way.
+    pub fn any(&self, wanted: impl Fn(Chunk) -> bool) -> Result<bool, Fault> {
+        let mut left = self.count;
+        for mut link in self.first {
+            while let Some(chunk) = link {
+                left = left.checked_sub(1).ok_or_else(|| chunk.fault(Misuse::CorruptLink))?;
+                if wanted(chunk) {
+                    return Ok(true);
+                }
+                link = next(chunk)?;
             }
         }
-        Ok(link == Some(chunk))
+        Ok(false)
     }
 }
 

@@ -49,6 +49,7 @@ impl<O: Observer> Arena<O> {
         let chunk = self.carve(hole, Request::plain(size))?;
         observe!(Step::Lent(chunk.span()));
         self.lent += chunk.size();
+        self.clean += clean.len();
         Ok(Some(Loan { chunk, clean, to_purge: clean.around(was_clean) }))
     }
 
@@ -58,6 +59,7 @@ impl<O: Observer> Arena<O> {
     /// The loan is this arena's, and its pages `to_purge` now hold zeros.
     pub unsafe fn take_back(&mut self, loan: Loan) -> Result<(), Fault> {
         self.lent -= loan.chunk.size();
+        self.clean = self.clean.saturating_sub(loan.clean.len());
         self.merge(loan.chunk, Hole { span: loan.chunk.span(), clean: loan.clean })
     }
 }

@@ -53,6 +53,8 @@ pub(crate) struct Arena<O> {
     pub free_bytes: usize,
     /// The bytes of the free chunks that are on loan.
     pub lent: usize,
+    /// The bytes of the clean pages in all free chunks but top.
+    pub clean: usize,
     /// `NON_MAIN_ARENA` or 0, in every header.
     pub flag: usize,
     pub page: usize,
@@ -87,6 +89,7 @@ impl<O: Observer> Arena<O> {
             free_chunks: 0,
             free_bytes: 0,
             lent: 0,
+            clean: 0,
             flag: 0,
             page: NO_PAGES,
             max_fast: 0,
@@ -132,6 +135,46 @@ impl<O: Observer> Arena<O> {
         self.idle.bytes + self.top.idle(self.page)
     }
 
+    /// The bytes that are not known to be clean.
+    #[inline]
+    pub fn resident(&self) -> usize {
+        self.footprint.saturating_sub(self.clean + self.top.clean.len())
+    }
+
+    /// Whether `request` would be cut from memory that is mostly resident.
+    pub fn has_resident_room(&mut self, request: Request) -> Result<bool, Fault> {
+        let hole = match self.find(request)? {
+            Some(chunk) if chunk.0.size() > self.page => {
+                Hole { span: chunk.0.span(), clean: chunk.clean().get() }
+            }
+            Some(_) => return Ok(true),
+            None if self.top_fits(request) => self.top,
+            None => return Ok(false),
+        };
+        let wanted = Span::at(request.lowest_from(hole.span.start), request.size);
+        Ok(hole.clean.overlap(wanted).len() < request.size / 2)
+    }
+
+    /// A chunk from the bins alone.
+    pub fn allocate_binned(&mut self, request: Request) -> Result<Option<Chunk>, Fault> {
+        let Some(chunk) = self.find(request)? else { return Ok(None) };
+        let hole = self.take(chunk.0)?;
+        self.carve(hole, request).map(Some)
+    }
+
+    /// Cuts a chunk that is in use in two, and returns the one that begins `size` bytes in.
+    ///
+    /// # Safety
+    /// Both are of a valid size, and nobody uses the bytes of the new header.
+    #[inline]
+    pub unsafe fn split(&mut self, chunk: Chunk, size: usize) -> Chunk {
+        let (whole, word) = (chunk.span(), chunk.word());
+        chunk.set_word(size, word.0 - word.size());
+        chunk.next().set_word(whole.len() - size, self.flag | SizeWord::PREV_INUSE);
+        observe!(Step::Carved { chunk: chunk.span(), from: whole });
+        chunk.next()
+    }
+
     /// Finds a chunk in the memory at hand.
     #[inline]
     pub fn allocate(&mut self, request: Request) -> Result<Option<Allocated>, Fault> {
@@ -166,6 +209,16 @@ impl<O: Observer> Arena<O> {
             observe!(Step::Kept { block: chunk.block(), to: Place::Fastbin });
             return if self.fast.bytes > MAX_FAST_BYTES { self.consolidate() } else { Ok(()) };
         }
+        self.merge(chunk, Hole::dirty(chunk.span()))
+    }
+
+    /// Frees a chunk, and merges it however small it is.
+    ///
+    /// # Safety
+    /// As for [`Arena::free`].
+    #[inline(never)]
+    pub unsafe fn free_merging(&mut self, chunk: Chunk) -> Result<(), Fault> {
+        self.check_in_use(chunk)?;
         self.merge(chunk, Hole::dirty(chunk.span()))
     }
 
@@ -206,8 +259,8 @@ impl<O: Observer> Arena<O> {
         for index in 0..self.fast.first.len() {
             while let Some(chunk) = self.fast.pop(fastbins::size_at(index))? {
                 observe!(Step::Reused { block: chunk.block(), from: Place::Fastbin });
-                self.check_in_use(chunk)?;
-                self.merge(chunk, Hole::dirty(chunk.span()))?;
+                // SAFETY: it was freed when it entered the fastbin.
+                unsafe { self.free_merging(chunk) }?;
             }
         }
         Ok(())
@@ -215,7 +268,7 @@ impl<O: Observer> Arena<O> {
 
     /// Walks the chunks up to `block`, to tell for sure whether it is one that is in use here.
     #[cold]
-    pub fn diagnose(&mut self, block: Block) -> Result<(), Fault> {
+    pub fn diagnose(&self, block: Block) -> Result<(), Fault> {
         let at = block.address();
         let fault = |misuse| Err(Fault { misuse, at });
         let mut tiled = self.regions().map(|region| region::chunks_of(region.span()));
@@ -230,7 +283,7 @@ impl<O: Observer> Arena<O> {
             }
             if chunk.span().contains(at - HEADER) {
                 self.check_header(chunk.next(), HEADER)?;
-                return if !chunk.next().prev_inuse() || self.fast.contains(chunk)? {
+                return if !chunk.next().prev_inuse() || self.fast.any(|fast| fast == chunk)? {
                     fault(Misuse::DoubleFree)
                 } else if chunk.block() == block {
                     Ok(())
@@ -359,8 +412,11 @@ impl<O: Observer> Arena<O> {
         chunk.0.set_word(size, self.flag | SizeWord::PREV_INUSE);
         Self::mark_prev(hole.span.end, false).set_prev_size(size);
         if size > self.page {
-            chunk.clean().set(hole.clean.overlap(hole.pages(self.page)));
-            if let idle @ 1.. = hole.idle(self.page) {
+            let pages = hole.pages(self.page);
+            let clean = hole.clean.overlap(pages);
+            chunk.clean().set(clean);
+            self.clean += clean.len();
+            if let idle @ 1.. = pages.len() - clean.len() {
                 self.idle.add(chunk, idle);
             }
         }
@@ -377,14 +433,17 @@ impl<O: Observer> Arena<O> {
         if next.prev_size() != size || next.prev_inuse() {
             return Err(chunk.fault(Misuse::CorruptHeader));
         }
+        self.check_header(next, HEADER)?;
         let mut hole = Hole::dirty(Span::at(chunk.address(), size));
         let chunk = FreeChunk(chunk);
         self.unindex(chunk, size)?;
         self.free_chunks -= 1;
         self.free_bytes -= size;
         if size > self.page {
-            hole.clean = chunk.clean().get();
-            if let idle @ 1.. = hole.idle(self.page) {
+            let pages = hole.pages(self.page);
+            hole.clean = chunk.clean().get().overlap(pages);
+            self.clean = self.clean.saturating_sub(hole.clean.len());
+            if let idle @ 1.. = pages.len() - hole.clean.len() {
                 self.idle.remove(chunk, idle)?;
             }
         }

@@ -55,7 +55,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         size: usize,
         align: usize,
     ) -> Option<Block> {
-        self.pop(tcache, Class::aligned_slot_for(size, align)?)
+        self.pop_aligned(tcache, Class::aligned_slot_for(size, align)?, align)
     }
 
     /// A block of `size` bytes, aligned to `align`, which is a power of two.
@@ -109,25 +109,25 @@ impl<S: System, O: Observer> Heap<S, O> {
         size: usize,
         align: usize,
     ) -> Option<Found> {
-        if let Some(block) = self.pop(tcache, slots) {
+        if let Some(block) = self.pop_aligned(tcache, slots, align) {
             return Some(block.into());
         }
         let heat = &self.heat[slots.index()];
-        if warm(heat, 0)
-            && self.settings.uses_slabs()
-            && let Some(block) = self.refill(tcache, slots)
+        let warm = |weight| self.settings.uses_slabs() && warm(heat, weight);
+        if warm(0)
+            && let Some(block) = self.refill(tcache, slots, align)
         {
             return Some(block.into());
         }
         let request = Request { size: chunk::size_for(size), align };
         if let Some(class) = Class::of_chunk(request.size) {
             if let Some(block) = self.pop_aligned(tcache, class, align) {
-                warm(heat, HIT);
+                warm(HIT);
                 return Some(block.into());
             }
             self.adapt(tcache, class, Miss::Empty);
         }
-        warm(heat, MISS);
+        warm(MISS);
         self.find_chunk(tcache, request)
     }
 
@@ -183,6 +183,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         request: Request,
         may_grow: bool,
     ) -> Result<Option<Allocated>, Fault> {
+        chunks.is_busy = true;
         loop {
             let found = chunks.arena.allocate(request)?;
             if found.is_some() || !may_grow || !self.grow(shared.number, chunks, request)? {

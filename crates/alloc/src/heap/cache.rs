@@ -4,8 +4,7 @@ use core::ptr::NonNull;
 
 use super::{Heap, Tcache};
 use crate::address::{Address, Block};
-use crate::chunk::Chunk;
-use crate::observer::{Observer, Place, Step, observe};
+use crate::observer::Observer;
 use crate::os::System;
 use crate::os::message::Call;
 use crate::parts::class::{Class, Kind};
@@ -85,48 +84,14 @@ impl<S: System, O: Observer> Heap<S, O> {
         tcache.set_capacity(class, capacity);
     }
 
-    /// Returns the oldest `count` blocks of a stack to their owners.
-    #[inline(never)]
-    pub(super) fn flush(&self, tcache: &Tcache, class: Class, count: usize, call: Call) {
-        if count == 0 {
-            return;
-        }
-        let stack = tcache.stack(class);
-        let (oldest, kept) = stack.blocks().split_at(count);
-        if class.kind() == Kind::Slot {
-            self.return_slots(class, oldest, call);
-        } else {
-            self.return_chunks(oldest, call);
-        }
-        stack.keep(kept);
-    }
-
-    /// Frees cached chunks, with one lock for each run of them from the same arena.
-    fn return_chunks(&self, mut blocks: &[Word], call: Call) {
-        let owner = |place: &Word| self.page_map.tag(Address(place.get())).arena();
-        while let Some(first) = blocks.first()
-            && let Some(shared) = owner(first).and_then(|number| self.arena(number))
-        {
-            self.with_chunks(shared, call, |chunks| {
-                while let [place, rest @ ..] = blocks
-                    && owner(place) == Some(shared.number)
-                    && let Some(block) = Block::at(Address(place.get()))
-                {
-                    observe!(Step::Reused { block, from: Place::Tcache });
-                    // SAFETY: it was checked when it was cached, and the page map names its arena.
-                    unsafe { chunks.arena.free(Chunk::of(block)) }?;
-                    blocks = rest;
-                }
-                Ok(())
-            });
-        }
-    }
-
-    /// Whether any thread's tcache holds `block`.
+    /// Whether any thread's tcache holds `block`, whose slot or chunk is `size` bytes.
     #[cold]
-    pub(super) fn is_cached(&self, class: Class, block: Block) -> bool {
-        let threads = self.threads.lock();
-        let mut places = threads.tcaches.values().flat_map(|tcache| tcache.stack(class).blocks());
-        places.any(|place| place.get() == block.address().0)
+    pub(super) fn is_cached(&self, block: Block, size: usize) -> bool {
+        let classes = [Class::slot_for(size), Class::slot_within(size), Class::of_chunk(size)];
+        self.threads.lock().tcaches.values().any(|tcache| {
+            let mut places =
+                classes.iter().flatten().flat_map(|&class| tcache.stack(class).blocks());
+            places.any(|place| place.get() == block.address().0)
+        })
     }
 }

@@ -107,6 +107,8 @@ impl<S: System, O: Observer> Heap<S, O> {
             let free_slots = Class::slots().map(in_shelf).sum();
             let chunks = shared.chunks.0.lock();
             let arena = &chunks.arena;
+            // glibc counts the fastbins by walking them, and so notices a broken link here.
+            Call::Mallinfo.check(arena.fast.any(|_| false));
             ArenaFigures {
                 footprint: arena.footprint,
                 peak_footprint: chunks.growth.peak_footprint,

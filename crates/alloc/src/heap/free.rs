@@ -3,6 +3,7 @@
 use super::identify::Held;
 use super::{Heap, MISS, Tcache, warm};
 use crate::address::{Address, Block, Span};
+use crate::chunk::{Chunk, SizeWord};
 use crate::observer::{Observer, Place, Step, observe};
 use crate::os::System;
 use crate::os::message::Call;
@@ -30,7 +31,7 @@ impl<S: System, O: Observer> Heap<S, O> {
     /// As for [`Heap::free`].
     #[inline(always)]
     pub unsafe fn free_cached_chunk(&self, tcache: &Tcache, block: Block) -> bool {
-        let class = self.plain_chunk(block).and_then(|(chunk, _)| Class::of_chunk(chunk.size()));
+        let class = self.plain_chunk(block).and_then(|(chunk, _)| self.class_of(tcache, chunk));
         class.is_some_and(|class| self.push(tcache, class, block, self.key(block)))
     }
 
@@ -42,6 +43,17 @@ impl<S: System, O: Observer> Heap<S, O> {
     #[inline]
     pub unsafe fn free(&self, tcache: &Tcache, block: Block) {
         self.release(tcache, block, self.identify(block, Call::Free));
+    }
+
+    /// The stack for a freed chunk. Once the size is hot, a small chunk serves as a slot.
+    #[inline(always)]
+    fn class_of(&self, tcache: &Tcache, chunk: Chunk) -> Option<Class> {
+        let word = chunk.word();
+        let class = Class::of_chunk(word.size())?;
+        let Some(slots) = Class::slot_within(word.size()) else { return Some(class) };
+        let is_slot = word.has(SizeWord::WAS_SLOT)
+            || tcache.stack(class).capacity() == 0 && warm(&self.heat[slots.index()], 0);
+        Some(if is_slot { slots } else { class })
     }
 
     #[inline(always)]
@@ -60,7 +72,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         self.tick_if_due(tcache);
         let class = match held {
             Held::Slot(class) => Some(class),
-            Held::Chunk(chunk, _) => Class::of_chunk(chunk.size()),
+            Held::Chunk(chunk, _) => self.class_of(tcache, chunk),
             Held::Mapped(chunk) => return self.unmap_chunk(chunk),
         };
         let key = self.key(block);
@@ -90,7 +102,7 @@ impl<S: System, O: Observer> Heap<S, O> {
     fn return_one_slot(&self, class: Option<Class>, block: Block) {
         let place = Word::zero();
         place.set(block.address().0);
-        class.inspect(|&class| self.return_slots(class, &[place], Call::Free));
+        class.inspect(|&class| self.return_blocks(class, &[place], Call::Free));
     }
 
     /// Gives a full stack more capacity, or empties half of it. False if it is to hold nothing.

@@ -8,12 +8,10 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::{Heap, SharedArena, Tcache};
 use crate::address::Span;
-use crate::list::List;
 use crate::observer::{Observer, Step, observe};
 use crate::os::System;
 use crate::os::message::Call;
 use crate::parts::class::{Class, Kind};
-use crate::parts::shelf::Sweep;
 use crate::setting::Setting;
 
 /// In milliseconds. Memory goes back once it has lain idle through a whole epoch, so within two.
@@ -71,6 +69,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         self.shrink_stacks(tcache, Call::Free, |class, capacity| {
             (class.kind() != Kind::Small).then_some(capacity / 2)
         });
+        tcache.arena.set(tcache.home.get());
         let end = self.epoch();
         if now >= end
             && self.epoch.compare_exchange(end, now + EPOCH, Relaxed, Relaxed).is_ok()
@@ -87,14 +86,13 @@ impl<S: System, O: Observer> Heap<S, O> {
         let mut unused = 0;
         for class in Class::slots() {
             let in_slabs = self.with_shelf(shared, class, call, |shelf| {
-                let idle = shelf.balance(class).idle;
-                Ok(shelf.account.take_unused(idle))
+                Ok(shelf.account.take_unused(shelf.unswept_slots * class.slot_size()))
             });
             self.sweep(shared, class, in_slabs, call);
             unused += in_slabs;
         }
         let in_chunks = self.with_chunks(shared, call, |chunks| {
-            Ok(chunks.account.take_unused(chunks.arena.idle() as isize))
+            Ok(chunks.account.take_unused(chunks.arena.idle()))
         });
         // A small heap is not worth a system call.
         if in_chunks > pad {
@@ -106,21 +104,43 @@ impl<S: System, O: Observer> Heap<S, O> {
     /// Brings idle memory down as far as the ledger asks, in the caller's own arena last.
     #[cold]
     fn relieve(&self, tcache: &Tcache) {
-        let Some(target) = self.ledger.take_alarm() else { return };
-        let excess = || self.ledger.idle().saturating_sub(target);
-        let (call, pad) = (Call::Free, self.settings.top_pad());
-        let after_own = usize::from(tcache.arena.get()) + 1;
-        let arenas = self.arenas().skip(after_own).chain(self.arenas().take(after_own));
-        for shared in arenas.clone() {
-            self.purge_chunks(shared, excess(), WORTHWHILE, pad, call);
+        let Some(alarm) = self.ledger.take_alarm() else { return };
+        if !(alarm.is_growing && self.find_room(tcache, alarm.target)) {
+            let excess = || self.ledger.idle().saturating_sub(alarm.target);
+            let (call, pad) = (Call::Free, self.settings.top_pad());
+            let after_own = usize::from(tcache.arena.get()) + 1;
+            let arenas = self.arenas().skip(after_own).chain(self.arenas().take(after_own));
+            for shared in arenas.clone() {
+                self.purge_chunks(shared, excess(), WORTHWHILE, pad, call);
+            }
+            for shared in arenas.clone() {
+                Class::slots().for_each(|class| _ = self.sweep(shared, class, excess(), call));
+            }
+            for shared in arenas {
+                self.purge_chunks(shared, excess(), 0, pad, call);
+            }
         }
-        for shared in arenas.clone() {
-            Class::slots().for_each(|class| _ = self.sweep(shared, class, excess(), call));
-        }
-        for shared in arenas {
-            self.purge_chunks(shared, excess(), 0, pad, call);
-        }
+        // The work above has rung it again.
         self.ledger.take_alarm();
+    }
+
+    /// Spares a growing thread the faults, if it can use what is idle above `target`: in its arena's
+    /// sparse slabs, or in an arena that nobody is using.
+    fn find_room(&self, tcache: &Tcache, target: usize) -> bool {
+        let excess = self.ledger.idle().saturating_sub(target);
+        let Some(own) = self.arena(tcache.arena.get()) else { return false };
+        if Class::slots().map(|class| self.dissolve_sparse(own, class)).sum::<usize>() >= excess {
+            return true;
+        }
+        let is_dormant = |other: &&SharedArena<O>| {
+            let chunks = &mut *other.chunks.0.lock();
+            !core::mem::take(&mut chunks.is_busy) && chunks.arena.idle() >= 2 * excess
+        };
+        let other = self.arenas().filter(|other| other.number != own.number).find(is_dormant);
+        other
+            .filter(|_| tcache.is_owned.get())
+            .map(|other| tcache.arena.set(other.number))
+            .is_some()
     }
 
     /// Empties the caller's tcache and gives back every free page, but for `pad` bytes of each top.
@@ -170,42 +190,8 @@ impl<S: System, O: Observer> Heap<S, O> {
         })
     }
 
-    /// Sweeps a shelf's slabs until about `wanted` free bytes have been looked at. Says how many
-    /// bytes were purged.
-    fn sweep(&self, shared: &SharedArena<O>, class: Class, wanted: usize, call: Call) -> usize {
-        if wanted == 0 {
-            return 0;
-        }
-        let page = self.system.page_size();
-        // A slab that has no unswept slot still counts for one, which bounds the work.
-        let mut slots_left =
-            (wanted / class.slot_size()).min(shared.shelf(class).lock().free_slots) + 1;
-        let (mut emptied, mut purged) = (List::new(), 0);
-        while slots_left > 0
-            && let Some((found, slots)) =
-                self.with_shelf(shared, class, call, |s| s.sweep(class, page))
-        {
-            slots_left = slots_left.saturating_sub(slots.max(1));
-            match found {
-                Sweep::Nothing => {}
-                Sweep::Empty(slab) => emptied.push_back(slab),
-                Sweep::Pages(slab, mask) => {
-                    for pages in slab.runs(mask, page) {
-                        self.purge(pages);
-                        purged += pages.len();
-                    }
-                    shared.shelf(class).lock().take_back(slab);
-                }
-            }
-        }
-        if !emptied.is_empty() {
-            self.free_slabs(shared, class, emptied, call);
-        }
-        purged
-    }
-
     /// Leaves zeros in `pages`, which are on loan to the caller, and no memory if the kernel allows.
-    fn purge(&self, pages: Span) {
+    pub(super) fn purge(&self, pages: Span) {
         if pages.is_empty() {
             return;
         }

@@ -10,8 +10,9 @@ use super::{Chunks, Heap};
 use crate::address::{Address, Span};
 use crate::arena::MAX_CHUNK;
 use crate::arena::hole::Request;
-use crate::fault::Fault;
+use crate::fault::{Fault, Misuse};
 use crate::observer::{Observer, Step, observe};
+use crate::os::message::Call;
 use crate::os::{self, System};
 use crate::parts::page_map::{GRANULE, HUGE_PAGE, Tag};
 use crate::setting::Setting;
@@ -90,6 +91,10 @@ impl<S: System, O: Observer> Heap<S, O> {
         // SAFETY: the break only stays or rises.
         let raise = |bytes: usize| unsafe { self.system.move_break(bytes.try_into().ok()?) };
         let expected = raise(0)?;
+        if expected < chunks.growth.by_break.end {
+            // The program has lowered the break into the heap.
+            Call::Malloc.abort(Fault { misuse: Misuse::CorruptHeader, at: expected });
+        }
         let len = (expected + chunks.arena.shortfall(request, Some(expected)) + pad).align_up(unit)
             - expected;
         let memory = Span::at(raise(len)?, len);
@@ -136,9 +141,12 @@ impl<S: System, O: Observer> Heap<S, O> {
     /// Lets go of the clean end of top beyond `pad`, and of regions that are wholly free.
     pub(super) fn shed(&self, number: u8, chunks: &mut Chunks<O>, pad: usize) -> Result<(), Fault> {
         let Chunks { arena, growth, .. } = chunks;
-        arena.shed(pad, arena.page.max(GRANULE), |memory| {
+        // A mapped region keeps whole granules, so that no other arena's can share one.
+        let is_by_break = arena.end() == Some(growth.by_break.end);
+        arena.shed(pad, if is_by_break { arena.page } else { arena.page.max(GRANULE) }, |memory| {
             // The tags go first: once it is unmapped, the memory may become another arena's.
-            self.page_map.set_tags(memory, Tag::NONE);
+            let granules = Span { start: memory.start.align_up(GRANULE), end: memory.end };
+            self.page_map.set_tags(granules, Tag::NONE);
             self.forget_huge(memory);
             let is_gone = self.release_memory(growth, memory);
             if !is_gone {

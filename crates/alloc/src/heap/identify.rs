@@ -14,6 +14,7 @@ use crate::os::System;
 use crate::os::message::Call;
 use crate::parts::class::Class;
 use crate::parts::page_map::Tag;
+use crate::parts::slab::SLAB;
 
 /// A block that is in use.
 pub(super) enum Held<'heap, O> {
@@ -108,34 +109,37 @@ impl<S: System, O: Observer> Heap<S, O> {
     fn examine(&self, block: Block) -> Result<Held<'_, O>, Fault> {
         let at = block.address();
         let fault = |misuse| Err(Fault { misuse, at });
-        let tag = self.page_map.tag(at);
-        if let Some(slab) = self.page_map.slab(at)
-            && let Some(shared) = self.arena(slab.arena)
-            && let Some(class) = tag.class()
+        if let Some(class) = self.page_map.tag(at).class()
+            && let Some(shared) = self.page_map.slab(at).and_then(|(_, number)| self.arena(number))
         {
             let is_free = {
                 let _shelf = shared.shelf(class).lock();
-                slab.is_free(class, block)
+                self.page_map.slab(at).map(|(slab, _)| slab.is_free(class, block))
             };
-            return if self.page_map.slot_at(at).is_none() {
-                fault(Misuse::InteriorPointer)
-            } else if is_free || self.is_cached(class, block) {
-                fault(Misuse::DoubleFree)
-            } else {
-                Ok(Held::Slot(class))
-            };
+            match is_free {
+                // It has been dissolved meanwhile.
+                None => {}
+                Some(_) if Class::slot_at(class.index() as u8, (at.0 % SLAB) as u32).is_none() => {
+                    return fault(Misuse::InteriorPointer);
+                }
+                Some(false) if !self.is_cached(block, class.slot_size()) => {
+                    return Ok(Held::Slot(class));
+                }
+                Some(_) => return fault(Misuse::DoubleFree),
+            }
         }
         // A mapping may share a granule with the end of the break.
         if let Some(chunk) = self.mapped_chunk(block)? {
             return Ok(Held::Mapped(chunk));
         }
-        let Some(shared) = tag.arena().and_then(|number| self.arena(number)) else {
+        let Some(shared) = self.page_map.tag(at).arena().and_then(|number| self.arena(number))
+        else {
             return fault(self.misuse_outside_arenas(at));
         };
         shared.chunks.0.lock().arena.diagnose(block)?;
         // SAFETY: the arena has found the chunk.
         let chunk = unsafe { Chunk::of(block) };
-        if Class::of_chunk(chunk.size()).is_some_and(|class| self.is_cached(class, block)) {
+        if self.is_cached(block, chunk.size()) {
             return fault(Misuse::DoubleFree);
         }
         Ok(Held::Chunk(chunk, shared))

@@ -176,7 +176,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         mappings.peak_count = mappings.peak_count.max(mappings.count);
         mappings.peak_bytes = mappings.peak_bytes.max(mappings.bytes);
         self.threshold.mappings.set(mappings.count);
-        self.post(Balance { used: bytes, idle: 0 });
+        self.post(Balance { used: bytes, idle: 0, resident: bytes });
     }
 
     /// The chunk of `block`, if that has a mapping of its own.

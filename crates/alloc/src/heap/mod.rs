@@ -10,7 +10,7 @@
 //!    asked for often it is *hot*: up to 1 KiB it gets slots in slabs, and up to 64 KiB it is
 //!    rounded to a class and cached.
 //! 2. Threads share arenas, and own only a [`Tcache`]. An arena has one lock for its chunks and one
-//!    for each class of slots. No thread holds two locks at once, except around `fork`.
+//!    for each class of slots. Only dissolving a slab and `fork` hold several, shelves first.
 //! 3. `free` asks the page map what a pointer is before it follows it. A cached block carries a
 //!    key, by which a second free is noticed.
 //! 4. Free pages go back to the kernel when the ledger says so, or after about a second, and never
@@ -21,13 +21,15 @@
 mod allocate;
 mod cache;
 mod figures;
+mod flush;
 mod free;
 mod give_back;
 mod grow;
 mod identify;
 pub(crate) mod mapped;
+mod refill;
 mod resize;
-mod slots;
+mod slabs;
 pub(crate) mod threads;
 
 use core::ptr;
@@ -88,6 +90,7 @@ pub struct Heap<S, O = ()> {
 #[repr(C)]
 pub(crate) struct SharedArena<O> {
     pub number: u8,
+    page: usize,
     pub chunks: Line<Lock<Chunks<O>>>,
     pub shelves: [Line<Lock<Shelf>>; SLOT_CLASSES],
 }
@@ -101,6 +104,8 @@ pub(crate) struct Line<T>(pub T);
 pub(crate) struct Chunks<O> {
     account: Account,
     growth: Growth,
+    /// Whether it has served a request since another arena's thread last looked.
+    is_busy: bool,
     /// For its slabs' records.
     pub records: Pool,
     pub arena: Arena<O>,
@@ -109,9 +114,11 @@ pub(crate) struct Chunks<O> {
 impl<O: Observer> SharedArena<O> {
     const fn new() -> Self {
         let (account, growth) = (Account::new(), Growth::new());
-        let chunks = Chunks { account, growth, records: Pool::new(), arena: Arena::new() };
+        let chunks =
+            Chunks { account, growth, is_busy: false, records: Pool::new(), arena: Arena::new() };
         Self {
             number: 0,
+            page: 0,
             chunks: Line(Lock::new(chunks)),
             shelves: [const { Line(Lock::new(Shelf::new())) }; _],
         }
@@ -198,8 +205,10 @@ impl<S: System, O: Observer> Heap<S, O> {
     ) -> T {
         let chunks = &mut *shared.chunks.0.lock();
         let result = call.check(work(chunks));
-        let (used, idle) = (chunks.arena.used() as isize, chunks.arena.idle() as isize);
-        self.account(&mut chunks.account, Balance { used, idle });
+        let arena = &chunks.arena;
+        let [used, idle, resident] =
+            [arena.used(), arena.idle(), arena.resident()].map(|n| n as isize);
+        self.account(&mut chunks.account, Balance { used, idle, resident });
         result
     }
 
@@ -214,7 +223,7 @@ impl<S: System, O: Observer> Heap<S, O> {
     ) -> T {
         let shelf = &mut *shared.shelf(class).lock();
         let result = call.check(work(shelf));
-        let balance = shelf.balance(class);
+        let balance = shelf.balance(class, shared.page);
         self.account(&mut shelf.account, balance);
         result
     }

@@ -71,6 +71,7 @@ impl<S: System, O: Observer> Heap<S, O> {
             &(*entry.as_ptr()).value
         };
         tcache.is_owned.set(true);
+        tcache.home.set(number);
         tcache.arena.set(number);
         tcache.tid.set(tid);
         tcache.epoch.set(self.epoch());
@@ -94,7 +95,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         });
         self.relieve_if_alarmed(tcache);
         let threads = &mut *self.threads.lock();
-        threads.users[usize::from(tcache.arena.get())] -= 1;
+        threads.users[usize::from(tcache.home.get())] -= 1;
         self.thread_count.set(self.thread_count.get() - 1);
         // SAFETY: as above.
         unsafe { (*entry.as_ptr()).next = threads.spare.replace(entry) };
@@ -144,9 +145,9 @@ impl<S: System, O: Observer> Heap<S, O> {
             record.write(const { SharedArena::<O>::new() });
             record.as_mut()
         };
-        shared.number = number;
+        (shared.number, shared.page) = (number, self.system.page_size());
         let arena = &mut shared.chunks.0.value.get_mut().arena;
-        arena.page = self.system.page_size();
+        arena.page = shared.page;
         arena.flag = if number == 0 { 0 } else { SizeWord::NON_MAIN_ARENA };
         Call::Malloc.check(arena.configure(self.settings.fit(), self.settings.mxfast()));
         if number == 0 {
@@ -196,6 +197,6 @@ impl<S: System, O: Observer> Heap<S, O> {
             threads.tcaches.insert(identity, entry);
             &(*entry.as_ptr()).value
         };
-        threads.users[usize::from(tcache.arena.get())] = 1;
+        threads.users[usize::from(tcache.home.get())] = 1;
     }
 }

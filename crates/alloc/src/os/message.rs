@@ -74,6 +74,7 @@ pub(crate) enum Call {
     Free,
     Realloc,
     UsableSize,
+    Mallinfo,
     Mallopt,
     Trim,
 }
@@ -87,6 +88,7 @@ impl Call {
             Self::Free => "free",
             Self::Realloc => "realloc",
             Self::UsableSize => "malloc_usable_size",
+            Self::Mallinfo => "mallinfo",
             Self::Mallopt => "mallopt",
             Self::Trim => "malloc_trim",
         };

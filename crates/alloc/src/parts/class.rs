@@ -74,6 +74,12 @@ impl Class {
         (LAST_SMALL < index && index < CLASSES).then_some(Self(index as u32))
     }
 
+    /// The class of slots that a small chunk of `size` bytes can stand in for.
+    #[inline(always)]
+    pub fn slot_within(size: usize) -> Option<Self> {
+        (MIN_CHUNK..=MAX_SMALL).contains(&size).then(|| Self(((size - HEADER) / ALIGN) as u32))
+    }
+
     /// The class of slots with this number.
     #[inline(always)]
     pub fn slot_numbered(number: u8) -> Option<Self> {

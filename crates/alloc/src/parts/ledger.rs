@@ -25,12 +25,13 @@ const MAX_SLACK: usize = 256 * MIB;
 /// Growth purges at least this much at a time.
 const GROWTH_PURGE: usize = MIB;
 
-/// Bytes that the program holds, and bytes that are free but resident.
+/// Bytes that the program holds, that could be purged, and that have memory behind them.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Balance {
     pub used: isize,
     pub idle: isize,
+    pub resident: isize,
 }
 
 /// What the ledger has been told by one arena or shelf.
@@ -43,60 +44,87 @@ pub(crate) struct Account {
 
 impl Account {
     pub const fn new() -> Self {
-        Self { posted: Balance { used: 0, idle: 0 }, low_water: 0 }
+        Self { posted: Balance { used: 0, idle: 0, resident: 0 }, low_water: 0 }
     }
 
     /// The bytes that have lain idle since the last call, given those that are `idle` now.
-    pub fn take_unused(&mut self, idle: isize) -> usize {
-        core::mem::replace(&mut self.low_water, idle).min(idle) as usize
+    pub fn take_unused(&mut self, idle: usize) -> usize {
+        core::mem::replace(&mut self.low_water, idle as isize).min(idle as isize) as usize
     }
 }
 
-/// Keeps what every slow path reads away from what postings write.
-#[repr(align(128))]
-struct Apart<T>(T);
+/// A call to bring idle memory down.
+#[derive(Clone, Copy)]
+pub(crate) struct Alarm {
+    /// The idle bytes that may stay.
+    pub target: usize,
+    /// Whether the heap is growing, so that using idle memory is as good as purging it.
+    pub is_growing: bool,
+}
+
+/// A sum of postings, which may arrive out of order.
+struct Total(AtomicIsize);
+
+impl Total {
+    fn get(&self) -> usize {
+        self.0.load(Relaxed).max(0) as usize
+    }
+
+    fn add(&self, change: isize) -> usize {
+        if change == 0 {
+            self.get()
+        } else {
+            (self.0.fetch_add(change, Relaxed) + change).max(0) as usize
+        }
+    }
+}
 
 pub(crate) struct Ledger {
-    used: AtomicIsize,
-    idle: AtomicIsize,
+    used: Total,
+    idle: Total,
+    resident: Total,
     peak_used: AtomicUsize,
-    /// Used and idle bytes may rise to this without counting as growth.
+    /// Resident bytes may rise to this without counting as growth.
     peak: Word,
     /// What refaults have added to the bound.
     slack: Word,
-    /// Used and idle bytes before a recent purge of a spike, and the least since.
-    crest: Word,
-    trough: Word,
-    signals: Apart<Signals>,
+    /// What was purged of spikes in the last second or two, and has not been faulted in again.
+    recently_purged: Word,
+    signals: Signals,
 }
 
+/// What every slow path reads, away from what postings write.
+#[repr(align(128))]
 struct Signals {
-    /// The idle bytes to come down to, plus one; zero if all is well.
+    /// The [`Alarm`]'s target with these two bits, or zero if all is well.
     alarm: AtomicUsize,
     /// How far below [`STEP`] the step is.
     step_cut: Word,
 }
 
+const RINGING: usize = 1;
+const GROWING: usize = 2;
+
 impl Ledger {
     pub const fn new() -> Self {
         Self {
-            used: AtomicIsize::new(0),
-            idle: AtomicIsize::new(0),
+            used: Total(AtomicIsize::new(0)),
+            idle: Total(AtomicIsize::new(0)),
+            resident: Total(AtomicIsize::new(0)),
             peak_used: AtomicUsize::new(0),
             peak: Word::zero(),
             slack: Word::zero(),
-            crest: Word::zero(),
-            trough: Word::zero(),
-            signals: Apart(Signals { alarm: AtomicUsize::new(0), step_cut: Word::zero() }),
+            recently_purged: Word::zero(),
+            signals: Signals { alarm: AtomicUsize::new(0), step_cut: Word::zero() },
         }
     }
 
     pub fn used(&self) -> usize {
-        self.used.load(Relaxed).max(0) as usize
+        self.used.get()
     }
 
     pub fn idle(&self) -> usize {
-        self.idle.load(Relaxed).max(0) as usize
+        self.idle.get()
     }
 
     pub fn peak_used(&self) -> usize {
@@ -105,7 +133,7 @@ impl Ledger {
 
     /// Makes accounts post at least every `bytes`.
     pub fn set_step(&self, bytes: usize) {
-        self.signals.0.step_cut.set(STEP.saturating_sub(bytes));
+        self.signals.step_cut.set(STEP.saturating_sub(bytes));
     }
 
     /// Notes an account's new balance, and returns the change if it is due to be posted.
@@ -113,29 +141,32 @@ impl Ledger {
     pub fn due(&self, account: &mut Account, now: Balance) -> Option<Balance> {
         account.low_water = account.low_water.min(now.idle);
         let (used, idle) = (now.used - account.posted.used, now.idle - account.posted.idle);
-        if used.unsigned_abs().max(idle.unsigned_abs()) + self.signals.0.step_cut.get() <= STEP {
+        if used.unsigned_abs().max(idle.unsigned_abs()) + self.signals.step_cut.get() <= STEP {
             return None;
         }
+        let resident = now.resident - account.posted.resident;
         account.posted = now;
-        Some(Balance { used, idle })
+        Some(Balance { used, idle, resident })
     }
 
     /// Adds a change. With a `fixed_bound` on idle bytes, nothing else raises the alarm.
     #[inline(never)]
     pub fn post(&self, change: Balance, fixed_bound: Option<usize>) {
-        let used = (self.used.fetch_add(change.used, Relaxed) + change.used).max(0) as usize;
-        let idle = (self.idle.fetch_add(change.idle, Relaxed) + change.idle).max(0) as usize;
+        let (used, idle) = (self.used.add(change.used), self.idle.add(change.idle));
+        let resident = self.resident.add(change.resident);
         if used > self.peak_used() {
             self.peak_used.fetch_max(used, Relaxed);
         }
+        let is_growing = fixed_bound.is_none() && change.used > 0 && change.resident > 0;
         let target = match fixed_bound {
             Some(bound) => (change.idle > 0 && idle > bound).then_some(0),
-            None if change.used > 0 => self.after_growth(used, idle),
+            None if is_growing => self.after_growth(used, idle, resident, change.resident as usize),
             None if change.idle > 0 => self.after_free(used, idle),
             None => None,
         };
         if let Some(target) = target {
-            self.signals.0.alarm.store(target + 1, Relaxed);
+            let flags = RINGING | if is_growing { GROWING } else { 0 };
+            self.signals.alarm.store(target & !GROWING | flags, Relaxed);
         }
     }
 
@@ -143,46 +174,54 @@ impl Ledger {
         // The share of `used` keeps the sweeps of a large heap's teardown few.
         let bound = MIN_BOUND + used / 8 + self.slack.get();
         (idle > bound).then(|| {
-            self.crest.set(self.crest.get().max(used + idle));
-            self.trough.set(used + bound / 2);
+            self.recently_purged
+                .set((self.recently_purged.get() + idle - bound / 2).min(MAX_SLACK.max(used)));
             bound / 2
         })
     }
 
-    fn after_growth(&self, used: usize, idle: usize) -> Option<usize> {
-        let resident = used + idle;
-        if let refaulted @ 1.. = resident.min(self.crest.get()).saturating_sub(self.trough.get()) {
-            self.trough.set(resident);
+    fn after_growth(
+        &self,
+        used: usize,
+        idle: usize,
+        resident: usize,
+        fresh: usize,
+    ) -> Option<usize> {
+        if let refaulted @ 1.. = fresh.min(self.recently_purged.get()) {
+            self.recently_purged.set(self.recently_purged.get().saturating_sub(refaulted));
             self.slack.set((self.slack.get() + refaulted).min(MAX_SLACK.max(used / 2)));
         }
         let growth = resident.checked_sub(self.peak.get())?;
         // Some idle memory is the ordinary price of placing blocks.
-        let spare = idle.saturating_sub(MIB + used / 4);
+        let spare = idle.saturating_sub(MIB + used / 8);
         if spare < GROWTH_PURGE {
             self.peak.set(resident);
             return None;
         }
         // The peak still creeps up, so a heap that does need the room soon stops paying for it.
         let purge = growth.max(GROWTH_PURGE).min(spare);
-        self.peak.set((self.peak.get() + purge / 8).max(resident - purge));
+        self.peak.set((self.peak.get() + purge / 8).max(resident.saturating_sub(purge)));
         Some(idle - purge)
     }
 
     #[inline(always)]
     pub fn is_alarmed(&self) -> bool {
-        self.signals.0.alarm.load(Relaxed) != 0
+        self.signals.alarm.load(Relaxed) != 0
     }
 
-    /// Ends the alarm, and says how far idle bytes should come down.
-    pub fn take_alarm(&self) -> Option<usize> {
-        self.signals.0.alarm.swap(0, Relaxed).checked_sub(1)
+    /// Ends the alarm, and says what it was.
+    pub fn take_alarm(&self) -> Option<Alarm> {
+        let alarm = self.signals.alarm.swap(0, Relaxed);
+        (alarm != 0).then_some(Alarm {
+            target: alarm & !(RINGING | GROWING),
+            is_growing: alarm & GROWING != 0,
+        })
     }
 
     /// Ends an epoch in which `unused` bytes lay idle throughout.
     pub fn end_epoch(&self, unused: usize) {
         self.slack.set(self.slack.get().saturating_sub(unused));
-        self.peak.set(self.used() + self.idle());
-        // A purge stays recent for a second or two.
-        self.crest.set(self.trough.get() + self.crest.get().saturating_sub(self.trough.get()) / 2);
+        self.peak.set(self.resident.get());
+        self.recently_purged.set(self.recently_purged.get() / 2);
     }
 }

@@ -7,14 +7,15 @@
 //! ```
 //!
 //! `free` reads it before it touches a block, so a pointer that is not the heap's is never followed.
-//! A tag changes only under its arena's lock, while no block in the granule is in use.
+//! A tag changes only under its arena's lock. The one change that a block in use can see is its
+//! slab being dissolved, after which either answer is true of it.
 
 use core::ptr::{self, NonNull};
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize};
 
 use super::class::{Class, SLOT_CLASSES};
-use super::slab::{self, SLAB, Slab};
+use super::slab::{SLAB, Slab};
 use crate::address::{Address, Span};
 use crate::os::System;
 
@@ -25,6 +26,7 @@ pub(crate) const HUGE_PAGE: usize = 2 << 20;
 pub(crate) const LEAF_SPAN: usize = 1 << 32;
 pub(crate) const LEAVES: usize = 1 << 16;
 const GRANULES: usize = LEAF_SPAN / GRANULE;
+const ARENA_SHIFT: u32 = 56;
 const FIRST_ARENA_TAG: u8 = SLOT_CLASSES as u8 + 1;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,7 +56,8 @@ impl Tag {
 #[repr(C)]
 pub(crate) struct Leaf {
     pub tags: [AtomicU8; GRANULES],
-    pub slabs: [AtomicPtr<slab::Record>; GRANULES],
+    /// The address of each slab's record, with its arena's number in the top byte.
+    pub slabs: [AtomicUsize; GRANULES],
     /// Where huge pages have been asked for.
     huge: [AtomicBool; LEAF_SPAN / HUGE_PAGE],
 }
@@ -73,6 +76,12 @@ pub(crate) const fn granule_of(address: Address) -> usize {
     address.0 % LEAF_SPAN / GRANULE
 }
 
+/// The record that a word of [`Leaf::slabs`] leads to.
+#[inline(always)]
+pub(crate) const fn record_of(word: usize) -> Address {
+    Address(word & ((1 << ARENA_SHIFT) - 1))
+}
+
 impl PageMap {
     pub const fn new() -> Self {
         Self([const { AtomicPtr::new(ptr::null_mut()) }; LEAVES])
@@ -87,7 +96,7 @@ impl PageMap {
     #[inline(always)]
     pub fn tag(&self, address: Address) -> Tag {
         self.leaf(address)
-            .map_or(Tag::NONE, |leaf| Tag(leaf.tags[granule_of(address)].load(Relaxed)))
+            .map_or(Tag::NONE, |leaf| Tag(leaf.tags[granule_of(address)].load(Acquire)))
     }
 
     /// The class of the slot that begins at `address`, if one does.
@@ -97,9 +106,13 @@ impl PageMap {
         Class::slot_at(tag, (address.0 % SLAB) as u32)
     }
 
+    /// The slab at `address`, and its arena's number. Unless the caller holds the lock of its shelf,
+    /// it may be dissolved at any moment.
     #[inline(always)]
-    pub fn slab(&self, address: Address) -> Option<Slab> {
-        NonNull::new(self.leaf(address)?.slabs[granule_of(address)].load(Relaxed)).map(Slab)
+    pub fn slab(&self, address: Address) -> Option<(Slab, u8)> {
+        let word = self.leaf(address)?.slabs[granule_of(address)].load(Acquire);
+        let record = NonNull::new(record_of(word).as_ptr())?;
+        Some((Slab(record), (word >> ARENA_SHIFT) as u8))
     }
 
     /// Makes the leaves for `memory`.
@@ -117,23 +130,30 @@ impl PageMap {
         Some(())
     }
 
-    /// Tags every granule that `memory`, which has been prepared, touches.
+    /// Tags every granule that `memory`, which has been prepared and holds no slab, touches.
     pub fn set_tags(&self, memory: Span, tag: Tag) {
-        for address in (memory.start.align_down(GRANULE).0..memory.end.0).step_by(GRANULE) {
-            self.set(Address(address), tag, None);
+        for address in
+            (memory.start.align_down(GRANULE).0..memory.end.0).step_by(GRANULE).map(Address)
+        {
+            self.leaf(address).inspect(|leaf| leaf.tags[granule_of(address)].store(tag.0, Release));
         }
     }
 
-    pub fn set(&self, address: Address, tag: Tag, slab: Option<Slab>) {
+    /// Enters `slab`, which is of `class` and in the arena with this `number`.
+    pub fn add_slab(&self, slab: Slab, class: Class, number: u8) {
+        let word = Address::of(slab.0.as_ptr()).0 | usize::from(number) << ARENA_SHIFT;
+        self.set(slab.base, Tag(class.index() as u8), word);
+    }
+
+    /// Gives the granule of `slab` back to the chunks of the arena with this `number`.
+    pub fn remove_slab(&self, slab: Slab, number: u8) {
+        self.set(slab.base, Tag::of_arena(number), 0);
+    }
+
+    fn set(&self, address: Address, tag: Tag, word: usize) {
         let Some(leaf) = self.leaf(address) else { return };
-        let granule = granule_of(address);
-        let old = Tag(leaf.tags[granule].load(Relaxed));
-        // A heap without slabs leaves this part of the leaf untouched.
-        if slab.is_some() || old.class().is_some() {
-            leaf.slabs[granule]
-                .store(slab.map_or(ptr::null_mut(), |slab| slab.0.as_ptr()), Relaxed);
-        }
-        leaf.tags[granule].store(tag.0, Relaxed);
+        leaf.tags[granule_of(address)].store(tag.0, Release);
+        leaf.slabs[granule_of(address)].store(word, Release);
     }
 
     /// Whether huge pages were asked for at `address`.

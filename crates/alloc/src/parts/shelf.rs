@@ -19,21 +19,13 @@ pub(crate) struct Shelf {
     pub free_slots: usize,
     /// The sum of [`Slab::unswept`].
     pub unswept_slots: usize,
+    /// The sum of [`Slab::purged_pages`].
+    pub purged_pages: usize,
     pub account: Account,
 }
 
 // SAFETY: the shelf's holder alone changes its slabs' records.
 unsafe impl Send for Shelf {}
-
-/// What a sweep found.
-pub(crate) enum Sweep {
-    /// A slab with no slot in use, which has left the shelf.
-    Empty(Slab),
-    /// A slab with these pages to purge, which is lent until [`Shelf::take_back`].
-    Pages(Slab, u8),
-    /// A slab with nothing to give.
-    Nothing,
-}
 
 impl Shelf {
     pub const fn new() -> Self {
@@ -42,15 +34,17 @@ impl Shelf {
             swept: List::new(),
             free_slots: 0,
             unswept_slots: 0,
+            purged_pages: 0,
             account: Account::new(),
         }
     }
 
-    /// The arena counts a slab as used, so its free slots count against that.
+    /// The arena counts a slab as used and resident, so this counts against that.
     #[inline]
-    pub fn balance(&self, class: Class) -> Balance {
+    pub fn balance(&self, class: Class, page: usize) -> Balance {
         let bytes = |slots: usize| (slots * class.slot_size()) as isize;
-        Balance { used: -bytes(self.free_slots), idle: bytes(self.unswept_slots) }
+        let resident = -((self.purged_pages * page) as isize);
+        Balance { used: -bytes(self.free_slots), idle: bytes(self.unswept_slots), resident }
     }
 
     /// Adds a new slab.
@@ -67,6 +61,9 @@ impl Shelf {
             && let Some(slab) = self.unswept.first.or(self.swept.first)
         {
             let unswept = slab.unswept();
+            if slab.purged.get() != 0 {
+                self.purged_pages -= slab.purged_pages();
+            }
             room -= slab.take(class, &out[..room]);
             self.unswept_slots -= unswept - slab.unswept();
             if slab.free.get() == 0 {
@@ -104,25 +101,21 @@ impl Shelf {
         Ok(())
     }
 
-    /// Sweeps the slab that would be used last. Also says how many unswept slots it had.
-    pub fn sweep(&mut self, class: Class, page: usize) -> Result<Option<(Sweep, usize)>, Fault> {
-        let Some(slab) = self.unswept.last else { return Ok(None) };
-        let unswept = slab.unswept();
-        if slab.is_empty() {
-            self.remove(slab)?;
-            return Ok(Some((Sweep::Empty(slab), unswept)));
-        }
+    /// Sweeps a slab, and returns a bit for each page to purge. If there are any, the slab is lent
+    /// until [`Shelf::take_back`].
+    pub fn sweep(&mut self, class: Class, slab: Slab, page: usize) -> Result<u8, Fault> {
         self.unlist(slab)?;
-        self.unswept_slots -= unswept;
+        self.unswept_slots -= slab.unswept();
         slab.swept.set(slab.free.get());
         let pages = slab.free_pages(class, page) & !slab.purged.get();
         slab.purged.set(slab.purged.get() | pages);
+        self.purged_pages += pages.count_ones() as usize;
         if pages == 0 {
-            self.take_back(slab);
-            return Ok(Some((Sweep::Nothing, unswept)));
+            self.take_back(slab)
+        } else {
+            slab.state.set(State::Lent)
         }
-        slab.state.set(State::Lent);
-        Ok(Some((Sweep::Pages(slab, pages), unswept)))
+        Ok(pages)
     }
 
     /// Shelves a slab that has been swept.
@@ -153,8 +146,10 @@ impl Shelf {
         }
     }
 
-    fn remove(&mut self, slab: Slab) -> Result<(), Fault> {
-        self.free_slots -= usize::from(slab.slots);
+    /// Takes a slab off the shelf for good.
+    pub fn remove(&mut self, slab: Slab) -> Result<(), Fault> {
+        self.free_slots -= usize::from(slab.free.get());
+        self.purged_pages -= slab.purged_pages();
         self.unswept_slots -= slab.unswept();
         self.unlist(slab)
     }

@@ -15,13 +15,16 @@ use core::ptr::NonNull;
 use super::class::Class;
 use super::relaxed::Word;
 use crate::address::{Address, Block, Span};
-use crate::chunk::{ALIGN, HEADER};
+use crate::chunk::{ALIGN, HEADER, MIN_CHUNK};
 use crate::fault::{Fault, Misuse};
 use crate::list::{Links, Node};
 
 /// A slab's chunk size and alignment.
 pub(crate) const SLAB: usize = 32 << 10;
 const _: () = assert!(SLAB / ALIGN <= (u32::BITS * u64::BITS) as usize, "`filled` covers a bitmap");
+
+/// A slab with at most one slot in so many taken is sparse.
+const SPARSE: u16 = 8;
 
 /// Which of its shelf's lists a slab is on.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,7 +51,6 @@ pub(crate) struct Record {
     pub swept: Cell<u16>,
     /// A bit for each page that has been purged since a slot was last taken.
     pub purged: Cell<u8>,
-    pub arena: u8,
     pub state: Cell<State>,
 }
 
@@ -98,7 +100,7 @@ impl Slab {
     ///
     /// # Safety
     /// `record` has [`record_bytes`] that nobody else uses.
-    pub unsafe fn new(record: NonNull<Record>, base: Address, class: Class, arena: u8) -> Self {
+    pub unsafe fn new(record: NonNull<Record>, base: Address, class: Class) -> Self {
         let slots = slots(class);
         let words = slots.div_ceil(64);
         let value = Record {
@@ -109,7 +111,6 @@ impl Slab {
             free: Cell::new(slots as u16),
             swept: Cell::new(slots as u16),
             purged: Cell::new(0),
-            arena,
             state: Cell::new(State::Full),
         };
         // SAFETY: the caller's promise.
@@ -139,6 +140,11 @@ impl Slab {
     #[inline]
     pub fn unswept(self) -> usize {
         (self.free.get() - self.swept.get()).into()
+    }
+
+    #[inline]
+    pub fn purged_pages(self) -> usize {
+        self.purged.get().count_ones() as usize
     }
 
     /// Whether the slot at `block` is free.
@@ -192,6 +198,34 @@ impl Slab {
         self.filled.set(self.filled.get() | 1 << (slot / 64));
         self.free.set(self.free.get() + 1);
         Ok(())
+    }
+
+    /// The blocks in use or in a tcache, in address order.
+    pub fn taken(self, class: Class) -> impl Iterator<Item = Address> + Clone {
+        let slots = usize::from(self.slots);
+        let in_word = move |word: usize| {
+            let rest = |&bits: &u64| Some(bits & (bits - 1)).filter(|&bits| bits != 0);
+            let first = Some(!self.word(word).get()).filter(|&bits| bits != 0);
+            core::iter::successors(first, rest)
+                .map(move |bits| word * 64 + bits.trailing_zeros() as usize)
+        };
+        let numbers =
+            (0..slots.div_ceil(64)).flat_map(in_word).take_while(move |&slot| slot < slots);
+        numbers.map(move |slot| self.base + slot * class.slot_size())
+    }
+
+    /// Whether few slots are taken, and each could become a chunk where it lies: its header takes
+    /// the end of the slot below, and what is left between two is nothing or a chunk. The slab's own
+    /// chunk ends at `end`.
+    pub fn can_dissolve(self, class: Class, end: Address) -> bool {
+        let is_gap = |from: Address, to: Address| to == from || to >= from + MIN_CHUNK;
+        let past_last = || {
+            self.taken(class).try_fold(self.base - HEADER, |free, block| {
+                is_gap(free, block - HEADER).then(|| block + class.slot_size())
+            })
+        };
+        self.slots - self.free.get() <= self.slots / SPARSE
+            && past_last().is_some_and(|free| is_gap(free, end))
     }
 
     /// A bit for each page in which every slot is free. The last page never is: it holds a header.

@@ -51,6 +51,8 @@ pub struct Tcache {
     pub(crate) is_owned: Cell<bool>,
     /// The number of the arena that the thread allocates from.
     pub(crate) arena: Cell<u8>,
+    /// The one that it was given, and returns to when it has borrowed another.
+    pub(crate) home: Cell<u8>,
     /// The owner's thread id, for inspectors.
     pub(crate) tid: Cell<i32>,
     /// When the epoch in which the thread last looked at the clock ends.
@@ -75,6 +77,7 @@ impl Tcache {
             countdown: Cell::new(0),
             is_owned: Cell::new(false),
             arena: Cell::new(0),
+            home: Cell::new(0),
             tid: Cell::new(0),
             epoch: Cell::new(0),
             reserved: Cell::new(0),

@@ -14,6 +14,7 @@ use crate::list::{Links, List};
 use crate::observer::Place;
 use crate::os::lock::Lock;
 use crate::parts::class::Class;
+use crate::parts::page_map;
 use crate::parts::shelf::Shelf;
 use crate::parts::slab::{self, SLAB};
 
@@ -206,7 +207,7 @@ impl<M: Memory + ?Sized> Walk<'_, M> {
         let (tag, link) = self.tag(address)?;
         let Some(class) = tag.class() else { return Ok(None) };
         let (record, base, slots) =
-            (self.address(link)?, address.align_down(SLAB), slab::slots(class));
+            (page_map::record_of(self.word(link)?), address.align_down(SLAB), slab::slots(class));
         ensure(
             self.address(record + offset_of!(slab::Record, base))? == base,
             "bad slab record",

@@ -105,9 +105,9 @@ pub struct TcacheView {
 pub struct Cached {
     /// The block.
     pub block: Block,
-    /// The size of its slot, or of its class's smallest chunk.
+    /// The size of its class: of a slot, or of the class's smallest chunk.
     pub size: usize,
-    /// Whether it is a slot.
+    /// Whether it lies in a slab. A class of slots may hold small chunks too.
     pub is_slot: bool,
 }
 
@@ -154,7 +154,12 @@ impl<'memory, M: Memory + ?Sized> Walk<'memory, M> {
             for place in (0..count).rev().map(|index| blocks + index * WORD) {
                 let block = Block::at(self.address(place)?);
                 let block = block.ok_or(Damage { what: "null in a tcache", at: place })?;
-                visit(Cached { block, size: class.size(), is_slot: class.kind() == Kind::Slot })?;
+                visit(Cached {
+                    block,
+                    size: class.size(),
+                    is_slot: class.kind() == Kind::Slot
+                        && self.tag(block.address())?.0.class().is_some(),
+                })?;
             }
         }
         Ok(())

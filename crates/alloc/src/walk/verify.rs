@@ -78,7 +78,7 @@ impl<M: Memory + ?Sized> Walk<'_, M> {
                     start,
                 )?;
                 match chunk.state {
-                    ChunkState::Slab => self.verify_slab(arena, chunk.span, &mut found)?,
+                    ChunkState::Slab => self.verify_slab(chunk.span, &mut found)?,
                     ChunkState::InUse => {
                         ensure(self.is_in(arena, start)?, "bad page map tag", start)?
                     }
@@ -175,7 +175,7 @@ impl<M: Memory + ?Sized> Walk<'_, M> {
         })
     }
 
-    fn verify_slab(&self, arena: &ArenaView, chunk: Span, found: &mut Found) -> Result {
+    fn verify_slab(&self, chunk: Span, found: &mut Found) -> Result {
         let Some(slab) = self.slab(chunk.start + HEADER)? else { return Ok(()) };
         let SlabView { record, base, slots, .. } = slab;
         ensure((SLAB..SLAB + MIN_CHUNK).contains(&chunk.len()), "bad size word", chunk.start)?;
@@ -186,7 +186,6 @@ impl<M: Memory + ?Sized> Walk<'_, M> {
         let is_sound = self.quarter(record + offset_of!(Record, free))? == free
             && self.quarter(record + offset_of!(Record, slots))? == slots
             && self.half(record + offset_of!(Record, filled))? == filled
-            && self.byte(record + offset_of!(Record, arena))? == arena.number
             && (0..slots).filter(|&slot| slab.is_free(slot)).count() == free
             && swept <= free;
         ensure(is_sound, "bad slab record", base)?;
@@ -238,7 +237,7 @@ impl<M: Memory + ?Sized> Walk<'_, M> {
         } else {
             self.tag(at)?.0.arena().is_some() && {
                 let chunk = SizeWord(self.word(at - WORD)?).size();
-                Class::of_chunk(chunk).is_some_and(|class| class.size() == size)
+                (size..size + size / 8 + 2 * MIN_CHUNK).contains(&chunk)
                     && SizeWord(self.word(at + chunk - WORD)?).has(SizeWord::PREV_INUSE)
             }
         };
