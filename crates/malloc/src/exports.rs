@@ -18,6 +18,24 @@ macro_rules! c_functions {
     )+};
 }
 
+/// Calls a function of [`tuning`](crate::tuning), or else its namesake in the malloc that really
+/// has the blocks.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! tune {
+    ($malloc:ty, $name:ident($($argument:ident),*)) => {{
+        let name = const { $crate::c_name(concat!(stringify!($name), "\0")) };
+        match <$malloc as $crate::Malloc>::namesake(name) {
+            Some(function) => {
+                let function: unsafe extern "C" fn($($argument: _),*) -> _ =
+                    ::core::mem::transmute::<::core::ptr::NonNull<::core::ffi::c_void>, _>(function);
+                function($($argument),*)
+            }
+            None => $crate::tuning::$name::<<$malloc as $crate::Malloc>::Heap>($($argument),*),
+        }
+    }};
+}
+
 /// Exports glibc's whole malloc interface over a [`Malloc`](crate::Malloc), with the heap's root, a
 /// constructor and a destructor.
 #[macro_export]
@@ -59,14 +77,14 @@ macro_rules! export_malloc {
                 malloc_usable_size (block: Pointer) -> usize { c::malloc_usable_size::<M>(block) }
 
                 mallopt | __libc_mallopt (number: c_int, value: c_int) -> c_int {
-                    tuning::mallopt::<Heap>(number, value)
+                    $crate::tune!(M, mallopt(number, value))
                 }
-                malloc_trim (pad: usize) -> c_int { tuning::malloc_trim::<Heap>(pad) }
-                mallinfo | __libc_mallinfo () -> Mallinfo<c_int> { tuning::mallinfo::<Heap>() }
-                mallinfo2 () -> Mallinfo<usize> { tuning::mallinfo2::<Heap>() }
-                malloc_stats () -> () { tuning::malloc_stats::<Heap>() }
+                malloc_trim (pad: usize) -> c_int { $crate::tune!(M, malloc_trim(pad)) }
+                mallinfo | __libc_mallinfo () -> Mallinfo<c_int> { $crate::tune!(M, mallinfo()) }
+                mallinfo2 () -> Mallinfo<usize> { $crate::tune!(M, mallinfo2()) }
+                malloc_stats () -> () { $crate::tune!(M, malloc_stats()) }
                 malloc_info (options: c_int, file: *mut $crate::libc::FILE) -> c_int {
-                    tuning::malloc_info::<Heap>(options, file)
+                    $crate::tune!(M, malloc_info(options, file))
                 }
                 clearheap_verify () -> c_int { tuning::verify::<Heap>() }
             }

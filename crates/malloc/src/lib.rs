@@ -10,6 +10,9 @@ pub mod life;
 mod stats;
 pub mod tuning;
 
+use core::ffi::{CStr, c_void};
+use core::ptr::NonNull;
+
 #[doc(hidden)]
 pub use clearheap_alloc as alloc;
 use clearheap_alloc::address::{Address, Block};
@@ -35,7 +38,7 @@ pub enum Entry {
 
 /// What the C functions do once their arguments are checked. By default they use the heap.
 pub trait Malloc: 'static {
-    /// The heap, which `mallopt`, `mallinfo` and their kin always go to.
+    /// The heap, which `mallopt`, `mallinfo` and their kin go to.
     type Heap: ProcessHeap;
 
     /// Whether [`Malloc::allocate`] is the default, so that `malloc` may go straight to the heap.
@@ -43,6 +46,12 @@ pub trait Malloc: 'static {
 
     /// Runs in the library's constructor, once the heap has started. Calls may come before it.
     fn start() {}
+
+    /// The function that is to answer for `mallopt` or one of its kin, if the heap is not.
+    #[inline(always)]
+    fn namesake(_: &CStr) -> Option<NonNull<c_void>> {
+        None
+    }
 
     /// A block of `size` bytes aligned to `align`, a power of two.
     #[inline(always)]
@@ -84,5 +93,13 @@ pub trait Malloc: 'static {
     unsafe fn usable_size(block: Block) -> usize {
         // SAFETY: the caller's promise.
         unsafe { Self::Heap::HEAP.usable_size(block) }
+    }
+}
+
+#[doc(hidden)]
+pub const fn c_name(name: &str) -> &CStr {
+    match CStr::from_bytes_with_nul(name.as_bytes()) {
+        Ok(name) => name,
+        Err(_) => panic!("a C name ends in its only null byte"),
     }
 }

@@ -14,7 +14,7 @@ use crate::address::{Address, Span};
 pub struct Linux<const USES_BREAK: bool>;
 
 /// Runs a libc call that may set `errno`, and leaves `errno` as it was.
-pub(crate) fn keeping_errno<T>(call: impl FnOnce() -> T) -> T {
+pub fn keeping_errno<T>(call: impl FnOnce() -> T) -> T {
     // SAFETY: libc gives each thread an `errno` that lives as long as the thread.
     let (errno, saved) = unsafe { (libc::__errno_location(), *libc::__errno_location()) };
     let result = call();

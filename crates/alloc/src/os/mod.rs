@@ -5,7 +5,7 @@ pub mod lock;
 pub mod message;
 pub mod weak;
 
-pub use self::linux::Linux;
+pub use self::linux::{Linux, keeping_errno};
 use crate::address::{Address, Span};
 
 /// A source of memory and a clock. Any call may fail, and none may use the heap that it serves.
