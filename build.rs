@@ -13,11 +13,12 @@ type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
 /// The crates that the libraries are made of. `clearheap-NAME` is a dependency of this package,
 /// and publishes its folder through `links`.
-const CRATES: &[&str] = &["alloc", "malloc"];
+const CRATES: &[&str] = &["alloc", "malloc", "probe", "wire"];
 
 const LIBRARIES: &[Library] = &[
     Library { name: "clearheap", kind: Kind::Shared, from: "malloc", body: "shared_library" },
     Library { name: "clearheap", kind: Kind::Static, from: "malloc", body: "static_library" },
+    Library { name: "clearheap_probe", kind: Kind::Shared, from: "probe", body: "library" },
 ];
 
 /// The same for a debug command: the libraries have only one form, the one that ships.

@@ -20,3 +20,5 @@ macro_rules! library {
 
 pub static SHARED: Library = library!("libclearheap.so");
 pub static STATIC: Library = library!("libclearheap.a");
+#[allow(dead_code)]
+pub static PROBE: Library = library!("libclearheap_probe.so");

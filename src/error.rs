@@ -20,10 +20,12 @@ pub enum Status {
     NotExecutable,
     /// There is no such program.
     NotFound,
+    /// Whatever the program that was started gave.
+    Program(u8),
 }
 
 impl Status {
-    /// The last three are those of shells and `env`, which few programs use themselves.
+    /// 125 to 127 are those of shells and `env`, which few programs use themselves.
     pub fn code(self) -> u8 {
         match self {
             Self::Success => 0,
@@ -32,6 +34,7 @@ impl Status {
             Self::Failed => 125,
             Self::NotExecutable => 126,
             Self::NotFound => 127,
+            Self::Program(code) => code,
         }
     }
 }

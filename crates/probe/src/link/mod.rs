@@ -1,0 +1,92 @@
+//! Each thread's way to the command.
+//!
+//! A thread gets a *seat* on its first call: a ring, an unwinder and a countdown. It never gives it
+//! back, for a thread frees memory after its last destructor. Instead, a new thread takes over the
+//! seat of a dead one. The child of a `fork` finds all seats zeroed, and starts afresh.
+
+mod clock;
+mod countdown;
+mod seat;
+mod socket;
+mod writer;
+
+use clearheap_wire::{Message, Module, StackChange};
+
+pub use self::countdown::Countdown;
+use self::seat::{Seat, State};
+use self::writer::Writer;
+use crate::modules;
+use crate::unwind::{Registers, Unwinder};
+
+/// What a thread sends with.
+pub struct Thread {
+    /// If the thread sends stacks, every capture must go through [`Self::send_with_stack`].
+    pub unwinder: Unwinder,
+    writer: Writer,
+    /// The number of the newest module that the ring has announced.
+    announced: usize,
+}
+
+/// Runs `work` with the calling thread's link. It does not run once the command has stopped
+/// listening, nor in a signal handler that has interrupted other such work.
+#[inline(always)]
+pub fn with_thread<T>(work: impl FnOnce(&mut Thread) -> T) -> Option<T> {
+    let mut seat = Seat::current();
+    if seat.state.get() != State::Ready {
+        seat = seat.make_ready()?;
+    }
+    Some(seat.while_busy(work))
+}
+
+/// Sends one message.
+#[inline(always)]
+pub fn send(message: &Message) {
+    with_thread(
+        #[inline(always)]
+        |thread| thread.send(message),
+    );
+}
+
+impl Thread {
+    /// Waits while the ring is full.
+    #[inline(always)]
+    pub fn send(&mut self, message: &Message) {
+        self.writer.write(message);
+    }
+
+    /// Sends the message that `with` makes of the program's stack.
+    #[inline(always)]
+    pub fn send_with_stack(&mut self, with: impl for<'a> FnOnce(StackChange<'a>) -> Message<'a>) {
+        let stack = self.unwinder.capture(&Registers::here()).without_probe();
+        if self.announced != modules::count() {
+            announce_modules(&mut self.writer, &mut self.announced);
+        }
+        let fresh = &stack.addresses[..stack.addresses.len() - stack.shared];
+        self.writer.write(&with(StackChange { shared: stack.shared as u16, fresh }));
+    }
+
+    /// Announces the loaded modules that stacks have led into since the last time.
+    pub fn announce_modules(&mut self) {
+        announce_modules(&mut self.writer, &mut self.announced);
+    }
+
+    /// Has the command read the rings now, and not within a few milliseconds.
+    pub fn knock(&self) {
+        let _ = socket::knock();
+    }
+}
+
+#[cold]
+fn announce_modules(writer: &mut Writer, announced: &mut usize) {
+    let known = core::mem::replace(announced, modules::count());
+    for module in modules::loaded().take_while(|module| module.number > known) {
+        let &modules::Module { number, span, bias, path, build_id, .. } = module;
+        writer.write(&Message::Module(Module {
+            number: number as u32,
+            span,
+            bias,
+            path,
+            build_id,
+        }));
+    }
+}

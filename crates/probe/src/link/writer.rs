@@ -1,0 +1,99 @@
+//! The writing end of a ring.
+
+use core::ptr;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use clearheap_alloc::address::{Address, Span};
+use clearheap_wire::{Message, Ring};
+use rustix::fd::AsFd;
+use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
+use rustix::io::Errno;
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::futex::{self, Timespec};
+
+use super::clock::Clock;
+use super::socket;
+
+/// How long a full ring waits before it asks again whether the command is still there.
+const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+
+pub struct Writer {
+    pub ring: Ring<'static>,
+    /// Words that are known to be free. Looking at the reader's count would cost a cache miss.
+    room: usize,
+    pub clock: Clock,
+    is_closed: bool,
+}
+
+impl Writer {
+    /// Makes the process's ring of that number, from 0, and hands it to the command.
+    pub fn open(number: usize, first: &Message) -> Result<Self, Errno> {
+        let len = Ring::size(capacity(number)?);
+        let file = memfd_create(c"clearheap-ring", MemfdFlags::CLOEXEC)?;
+        ftruncate(&file, len as u64)?;
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel chooses the address, so nothing is replaced.
+        let start = unsafe { mmap(ptr::null_mut(), len, access, MapFlags::SHARED, &file, 0) }?;
+
+        // SAFETY: the mapping stays for good, unless this fails.
+        let ring = unsafe { Ring::over(Span::at(Address::of(start), len)) }.ok_or(Errno::INVAL)?;
+        let mut writer = Self { ring, room: 0, clock: Clock::default(), is_closed: false };
+        writer.write(first);
+
+        // SAFETY: a child makes rings of its own.
+        let shared = unsafe { madvise(start, len, Advice::LinuxDontFork) }
+            .and_then(|()| socket::hand_over(file.as_fd()));
+        shared.map(|()| writer).inspect_err(|_| {
+            // SAFETY: the writer is gone, and nothing else refers to the mapping.
+            let _ = unsafe { munmap(start, len) };
+        })
+    }
+
+    #[inline(always)]
+    pub fn write(&mut self, message: &Message) {
+        let words = message.words();
+        if words <= self.room || self.wait_for_room(words) {
+            self.room -= words;
+            self.ring.write(self.clock.now(), message);
+        }
+    }
+
+    /// Whether the command has stopped reading.
+    #[inline(always)]
+    pub fn is_closed(&self) -> bool {
+        self.is_closed
+    }
+
+    #[cold]
+    fn wait_for_room(&mut self, words: usize) -> bool {
+        // A program in another network namespace cannot knock either, but its rings are still read.
+        let mut has_stalled = false;
+        while !self.is_closed && !self.ring.header.closed.load(Relaxed) {
+            let read = self.ring.read_count().load(Acquire);
+            self.room = self.ring.room(read);
+            if words <= self.room {
+                return true;
+            }
+            self.is_closed = socket::knock() == Err(socket::GONE) && has_stalled;
+            if !self.is_closed {
+                let flags = futex::Flags::empty();
+                let waited = futex::wait(self.ring.read_count(), flags, read, Some(&PATIENCE));
+                // A timer's signals may never let the wait run out.
+                has_stalled = matches!(waited, Err(Errno::TIMEDOUT | Errno::INTR));
+            }
+        }
+        (self.is_closed, self.room) = (true, 0);
+        false
+    }
+}
+
+/// In words. The first few rings hold a millisecond of the busiest program; a process with many
+/// threads gets smaller ones.
+fn capacity(number: usize) -> Result<usize, Errno> {
+    let wanted: usize = if number < 4 { 128 << 10 } else { 32 << 10 };
+    // The limit on files holds for shared memory too, and the kernel kills for passing it.
+    let limit = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
+    let mut choices = (Ring::MIN_CAPACITY.ilog2()..=wanted.ilog2()).rev().map(|log| 1 << log);
+    choices.find(|&capacity| Ring::size(capacity) as u64 <= limit).ok_or(Errno::FBIG)
+}

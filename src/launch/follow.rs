@@ -1,0 +1,56 @@
+//! Runs a program with the probe in it, and collects what the probe sends.
+
+use std::ffi::OsStr;
+use std::hash::{BuildHasher, RandomState};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::process::{Command, ExitStatus};
+use std::time::{Duration, Instant};
+
+use clearheap_report::collect::{Collector, Listener};
+use clearheap_wire::{Mode, Setup};
+
+use super::child::Parent;
+use crate::error::{Context, Result};
+use crate::output;
+
+/// Descendants that outlive the program by less than this are waited for in silence.
+const QUIET_WAIT: Duration = Duration::from_secs(1);
+
+/// A setup with a socket and a secret of its own.
+pub fn setup(mode: Mode) -> Setup {
+    // The standard library keys these hashes with the kernel's random bytes.
+    let [socket, secret] = [0, 1].map(|number| RandomState::new().hash_one(number));
+    Setup { mode, socket, secret, sample: None, system_malloc: false }
+}
+
+/// Runs `command`, which preloads the probe, until it and all its descendants have ended.
+pub fn follow(
+    parent: Parent,
+    command: &mut Command,
+    setup: Setup,
+    listener: &mut impl Listener,
+) -> Result<ExitStatus> {
+    const LOST: &str = "cannot follow the program";
+    let mut collector = Collector::new(setup).context(LOST)?;
+    command.env(OsStr::from_bytes(Setup::VARIABLE.to_bytes()), setup.to_string());
+    let mut child = parent.spawn(command)?;
+
+    let (mut ended, mut has_told) = (None, false);
+    while child.poll().context(LOST)? && !(child.status.is_some() && listener.is_done()) {
+        collector.round(listener).context(LOST)?;
+        collector.wait(child.as_fd()).context(LOST)?;
+
+        if child.status.is_some()
+            && !has_told
+            && ended.get_or_insert_with(Instant::now).elapsed() > QUIET_WAIT
+        {
+            output::warning(
+                "the program has left processes running; waiting for them, or for Ctrl-C",
+            );
+            has_told = true;
+        }
+    }
+    collector.finish(listener).context(LOST)?;
+    Ok(child.status.expect("the loop ends only after the program"))
+}
