@@ -8,9 +8,10 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 
-def digest(seed):
+def digest(seed: int) -> str:
     generator = random.Random(seed)
-    table, buffer = {}, bytearray()
+    table: dict[str, list[int]] = {}
+    buffer = bytearray()
     for step in range(20000):
         key = str(generator.randrange(3000))
         if table.pop(key, None) is None:
