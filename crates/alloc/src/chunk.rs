@@ -43,10 +43,10 @@ impl SizeWord {
     pub const IS_MMAPPED: usize = 2;
     /// The chunk lies in an arena other than the first.
     pub const NON_MAIN_ARENA: usize = 4;
-    /// The block was a slot until its slab was dissolved, and keeps a slot's usable size. It is
-    /// bit 62, where there is one.
-    pub const WAS_SLOT: usize = 1_usize.unbounded_shl(62);
-    const FLAGS: usize = 7 | Self::WAS_SLOT;
+    /// The chunk stands in for a slot: it is cached with the slots, and has a slot's usable size.
+    /// It is bit 62, where there is one.
+    pub const IS_SLOT: usize = 1_usize.unbounded_shl(62);
+    const FLAGS: usize = 7 | Self::IS_SLOT;
 
     /// The chunk's bytes, header included.
     #[inline]
@@ -147,7 +147,7 @@ impl Chunk {
     pub fn usable(self) -> usize {
         let word = self.word();
         word.size()
-            - if word.has(SizeWord::IS_MMAPPED | SizeWord::WAS_SLOT) { HEADER } else { WORD }
+            - if word.has(SizeWord::IS_MMAPPED | SizeWord::IS_SLOT) { HEADER } else { WORD }
     }
 
     #[inline]
@@ -163,9 +163,9 @@ impl Chunk {
 
     /// Under the arena's lock, like [`Chunk::set_prev_inuse`].
     #[inline]
-    pub fn set_was_slot(self, was_slot: bool) {
-        let flag = if was_slot { SizeWord::WAS_SLOT } else { 0 };
-        self.set_word(self.word().0 & !SizeWord::WAS_SLOT, flag);
+    pub fn set_is_slot(self, is_slot: bool) {
+        let flag = if is_slot { SizeWord::IS_SLOT } else { 0 };
+        self.set_word(self.word().0 & !SizeWord::IS_SLOT, flag);
     }
 
     /// The chunk above this one, which lies in an arena and whose size has been checked.

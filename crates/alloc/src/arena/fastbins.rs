@@ -46,7 +46,7 @@ impl Fastbins {
     /// Keeps `chunk`, which has been freed, if its size has a fastbin.
     pub fn push(&mut self, chunk: Chunk) -> bool {
         let Some(stack) = self.stack(chunk.size()) else { return false };
-        chunk.set_was_slot(false);
+        chunk.set_is_slot(false);
         let link = chunk.block().address();
         let next = stack.replace(chunk).map_or(0, |next| next.address().0);
         // SAFETY: the program has given the block up.

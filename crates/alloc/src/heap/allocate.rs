@@ -9,7 +9,7 @@ use crate::fault::Fault;
 use crate::observer::{Observer, Place, Step, observe};
 use crate::os::System;
 use crate::os::message::Call;
-use crate::parts::class::Class;
+use crate::parts::class::{Class, Kind};
 use crate::parts::tcache::Miss;
 
 /// A block, of which whatever lies in `clean` holds zeros.
@@ -37,14 +37,7 @@ impl<S: System, O: Observer> Heap<S, O> {
     /// The fast path: a block of a hot size, if `tcache` has one.
     #[inline(always)]
     pub fn allocate_cached(&self, tcache: &Tcache, size: usize) -> Option<Block> {
-        let class = match Class::slot_for(size) {
-            Some(class) => class,
-            None => {
-                super::cache::unlikely();
-                Class::medium_for(size)?
-            }
-        };
-        self.pop(tcache, class)
+        self.pop(tcache, Class::hot_for(size)?)
     }
 
     /// The fast path for an alignment, a power of two, above the usual.
@@ -134,8 +127,8 @@ impl<S: System, O: Observer> Heap<S, O> {
     #[inline(always)]
     fn find_large(&self, tcache: &Tcache, size: usize, align: usize) -> Option<Found> {
         let mut request = Request { size: chunk::size_for(size), align };
-        if let Some(class) = Class::medium_for(size)
-            && Class::slot_for(size).is_none()
+        if let Some(class) = Class::hot_for(size)
+            && class.kind() == Kind::Medium
             && warm(&self.heat[class.index()], 0)
         {
             if let Some(block) = self.pop_aligned(tcache, class, align) {

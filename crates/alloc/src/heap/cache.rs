@@ -19,11 +19,6 @@ const MAX_BUDGET: usize = 8 << 20;
 /// Arrays start with room for this many blocks, and double.
 const MIN_ROOM: usize = 16;
 
-/// Marks the branch that calls it as the rarer one.
-#[cold]
-#[inline(always)]
-pub(super) fn unlikely() {}
-
 impl<S: System, O: Observer> Heap<S, O> {
     /// Lets a stack's capacity answer a miss.
     #[inline]

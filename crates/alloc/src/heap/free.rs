@@ -11,6 +11,13 @@ use crate::parts::class::{Class, Kind};
 use crate::parts::relaxed::Word;
 use crate::parts::tcache::Miss;
 
+/// The stack for a freed chunk.
+#[inline(always)]
+fn class_of(chunk: Chunk) -> Option<Class> {
+    let word = chunk.word();
+    if word.has(SizeWord::IS_SLOT) { Class::slot_within(word.size()) } else { Class::of_chunk(word.size()) }
+}
+
 impl<S: System, O: Observer> Heap<S, O> {
     /// The fast path: frees `address` if it is a slot that `tcache` has room for.
     ///
@@ -31,7 +38,7 @@ impl<S: System, O: Observer> Heap<S, O> {
     /// As for [`Heap::free`].
     #[inline(always)]
     pub unsafe fn free_cached_chunk(&self, tcache: &Tcache, block: Block) -> bool {
-        let class = self.plain_chunk(block).and_then(|(chunk, _)| self.class_of(tcache, chunk));
+        let class = self.plain_chunk(block).and_then(|(chunk, _)| class_of(chunk));
         class.is_some_and(|class| self.push(tcache, class, block, self.key(block)))
     }
 
@@ -43,17 +50,6 @@ impl<S: System, O: Observer> Heap<S, O> {
     #[inline]
     pub unsafe fn free(&self, tcache: &Tcache, block: Block) {
         self.release(tcache, block, self.identify(block, Call::Free));
-    }
-
-    /// The stack for a freed chunk. Once the size is hot, a small chunk serves as a slot.
-    #[inline(always)]
-    fn class_of(&self, tcache: &Tcache, chunk: Chunk) -> Option<Class> {
-        let word = chunk.word();
-        let class = Class::of_chunk(word.size())?;
-        let Some(slots) = Class::slot_within(word.size()) else { return Some(class) };
-        let is_slot = word.has(SizeWord::WAS_SLOT)
-            || tcache.stack(class).capacity() == 0 && warm(&self.heat[slots.index()], 0);
-        Some(if is_slot { slots } else { class })
     }
 
     #[inline(always)]
@@ -72,7 +68,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         self.tick_if_due(tcache);
         let class = match held {
             Held::Slot(class) => Some(class),
-            Held::Chunk(chunk, _) => self.class_of(tcache, chunk),
+            Held::Chunk(chunk, _) => class_of(chunk),
             Held::Mapped(chunk) => return self.unmap_chunk(chunk),
         };
         let key = self.key(block);

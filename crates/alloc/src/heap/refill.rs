@@ -112,11 +112,13 @@ impl<S: System, O: Observer> Heap<S, O> {
         while count > 0 {
             if let Some(mut rest) = arena.allocate_binned(Request::plain(count * size))? {
                 for (number, place) in places.iter().rev().take(count).enumerate() {
-                    place.set(rest.block().address().0);
+                    let chunk = rest;
                     if number + 1 < count {
-                        // SAFETY: `rest` is new, and holds two such chunks or more.
-                        rest = unsafe { arena.split(rest, size) };
+                        // SAFETY: `chunk` is new, and holds two of this size or more.
+                        rest = unsafe { arena.split(chunk, size) };
                     }
+                    chunk.set_is_slot(true);
+                    place.set(chunk.block().address().0);
                 }
                 break;
             }

@@ -122,7 +122,7 @@ impl<S: System, O: Observer> Heap<S, O> {
                     }
                     rest = (chunk.size() > size).then(|| arena.split(chunk, size));
                 }
-                chunk.set_was_slot(true);
+                chunk.set_is_slot(true);
             }
             // SAFETY: no slot there is taken.
             rest.map(|gap| unsafe { arena.free_merging(gap) }).transpose()?;

@@ -6,7 +6,7 @@
 //!  medium   chunks for up to 64 KiB      eight in each doubling, for hot sizes
 //! ```
 
-use crate::chunk::{self, ALIGN, HEADER, MIN_CHUNK, WORD};
+use crate::chunk::{self, ALIGN, HEADER, MIN_CHUNK};
 use crate::ladder::Ladder;
 
 type Medium = Ladder<3>;
@@ -32,21 +32,28 @@ pub(crate) enum Kind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
-pub(crate) struct Class(u32);
+pub(crate) struct Class(usize);
 
 impl Class {
     pub fn all() -> impl Iterator<Item = Self> {
-        (1..CLASSES as u32).map(Self)
+        (1..CLASSES).map(Self)
     }
 
     pub fn slots() -> impl Iterator<Item = Self> {
         Self::all().take(SLOT_CLASSES)
     }
 
+    /// The class for a request once it is hot, if it is small enough. A table spares programs that
+    /// mix small and medium sizes a branch that cannot be predicted.
+    #[inline(always)]
+    pub fn hot_for(request: usize) -> Option<Self> {
+        (request <= MAX_MEDIUM).then(|| Self(HOT_CLASSES[request.div_ceil(ALIGN)].into()))
+    }
+
     /// The class of slots for a request, if it is small enough.
     #[inline(always)]
     pub fn slot_for(request: usize) -> Option<Self> {
-        (request <= MAX_SLOT).then(|| Self(request.div_ceil(ALIGN) as u32))
+        (request <= MAX_SLOT).then(|| Self(request.div_ceil(ALIGN)))
     }
 
     /// The class of slots for an aligned request. Slabs are aligned, so slots whose size is a
@@ -56,28 +63,20 @@ impl Class {
         Self::slot_for((request.saturating_sub(1) | (align - 1)).checked_add(1)?)
     }
 
-    /// The medium class for a request of more than [`MAX_SLOT`] bytes, if it is small enough.
-    #[inline(always)]
-    pub fn medium_for(request: usize) -> Option<Self> {
-        // Such a chunk holds a word more than its rung.
-        let below = request.max(MAX_SLOT + WORD + 1) - WORD - 1;
-        (below < MAX_MEDIUM).then(|| Self((LAST_SMALL + Medium::rung(below) + 1) as u32))
-    }
-
     /// The class whose requests a chunk of `size` bytes can serve.
     #[inline(always)]
     pub fn of_chunk(size: usize) -> Option<Self> {
         if size <= MAX_SMALL {
-            return Some(Self((FIRST_SMALL + (size.max(MIN_CHUNK) - MIN_CHUNK) / ALIGN) as u32));
+            return Some(Self(FIRST_SMALL + (size.max(MIN_CHUNK) - MIN_CHUNK) / ALIGN));
         }
         let index = LAST_SMALL + Medium::rung(size - HEADER);
-        (LAST_SMALL < index && index < CLASSES).then_some(Self(index as u32))
+        (LAST_SMALL < index && index < CLASSES).then_some(Self(index))
     }
 
     /// The class of slots that a small chunk of `size` bytes can stand in for.
     #[inline(always)]
     pub fn slot_within(size: usize) -> Option<Self> {
-        (MIN_CHUNK..=MAX_SMALL).contains(&size).then(|| Self(((size - HEADER) / ALIGN) as u32))
+        (MIN_CHUNK..=MAX_SMALL).contains(&size).then(|| Self((size - HEADER) / ALIGN))
     }
 
     /// The class of slots with this number.
@@ -103,8 +102,8 @@ impl Class {
     #[inline(always)]
     pub fn index(self) -> usize {
         // SAFETY: every constructor stays below it.
-        unsafe { core::hint::assert_unchecked((self.0 as usize) < CLASSES) };
-        self.0 as usize
+        unsafe { core::hint::assert_unchecked(self.0 < CLASSES) };
+        self.0
     }
 
     #[inline]
@@ -142,6 +141,18 @@ static RECIPROCALS: [u32; 256] = {
     while number <= SLOT_CLASSES {
         table[number] = u32::MAX / (number * ALIGN) as u32 + 1;
         number += 1;
+    }
+    table
+};
+
+/// [`Class::hot_for`] each multiple of [`ALIGN`].
+static HOT_CLASSES: [u8; MAX_MEDIUM / ALIGN + 1] = {
+    let mut table = [0; _];
+    let mut units = 0;
+    while units <= MAX_MEDIUM / ALIGN {
+        let is_slot = units <= SLOT_CLASSES;
+        table[units] = if is_slot { units } else { LAST_SMALL + Medium::rung(units * ALIGN - 1) + 1 } as u8;
+        units += 1;
     }
     table
 };
