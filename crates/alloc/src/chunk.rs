@@ -146,8 +146,7 @@ impl Chunk {
     #[inline]
     pub fn usable(self) -> usize {
         let word = self.word();
-        word.size()
-            - if word.has(SizeWord::IS_MMAPPED | SizeWord::IS_SLOT) { HEADER } else { WORD }
+        word.size() - if word.has(SizeWord::IS_MMAPPED | SizeWord::IS_SLOT) { HEADER } else { WORD }
     }
 
     #[inline]

@@ -116,7 +116,7 @@ impl Setting {
             Self::Perturb => ("perturb", c"CLEARHEAP_PERTURB", Values::UpTo(255),
                 "Fill freed blocks with this byte, and new ones with its complement"),
             Self::ArenaMax => ("arena-max", c"CLEARHEAP_ARENA_MAX", ANY,
-                "How many arenas threads may spread over; 0 is one for each CPU"),
+                "How many arenas threads may spread over; 0 is one for each CPU, and at least 8"),
             Self::TcacheCount => ("tcache-count", c"CLEARHEAP_TCACHE_COUNT", Values::UpTo(65535),
                 "The most blocks of one size in a thread's tcache; 0 turns it off"),
             Self::Mxfast => ("mxfast", c"CLEARHEAP_MXFAST", Values::UpTo(MAX_MXFAST),

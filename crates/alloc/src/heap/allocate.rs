@@ -54,7 +54,7 @@ impl<S: System, O: Observer> Heap<S, O> {
     /// A block of `size` bytes, aligned to `align`, which is a power of two.
     #[inline]
     pub fn allocate(&self, tcache: &Tcache, size: usize, align: usize) -> Option<Block> {
-        let block = self.find(tcache, size, align)?.block;
+        let block = self.find(tcache, size, align, false)?.block;
         if let Some(byte) = self.settings.perturb() {
             // SAFETY: the block is new, and that large.
             unsafe { Span::at(block.address(), size).fill(!byte) };
@@ -64,7 +64,7 @@ impl<S: System, O: Observer> Heap<S, O> {
 
     /// As [`Heap::allocate`], filled with zeros. Fresh pages are not touched.
     pub fn allocate_zeroed(&self, tcache: &Tcache, size: usize, align: usize) -> Option<Block> {
-        let Found { block, clean } = self.find(tcache, size, align)?;
+        let Found { block, clean } = self.find(tcache, size, align, true)?;
         let bytes = Span::at(block.address(), size);
         for dirty in bytes.around(clean.overlap(bytes)) {
             // SAFETY: the block is new, and that large.
@@ -82,13 +82,13 @@ impl<S: System, O: Observer> Heap<S, O> {
     }
 
     #[inline(always)]
-    fn find(&self, tcache: &Tcache, size: usize, align: usize) -> Option<Found> {
+    fn find(&self, tcache: &Tcache, size: usize, align: usize, zeroed: bool) -> Option<Found> {
         if size > MAX_CHUNK || align > MAX_CHUNK {
             return None;
         }
         let found = match Class::aligned_slot_for(size, align) {
             Some(class) => self.find_small(tcache, class, size, align.max(ALIGN)),
-            None => self.find_large(tcache, size, align.max(ALIGN)),
+            None => self.find_large(tcache, size, align.max(ALIGN), zeroed),
         };
         self.after_miss(tcache);
         found
@@ -121,11 +121,17 @@ impl<S: System, O: Observer> Heap<S, O> {
             self.adapt(tcache, class, Miss::Empty);
         }
         warm(MISS);
-        self.find_chunk(tcache, request)
+        self.find_chunk(tcache, request, false)
     }
 
     #[inline(always)]
-    fn find_large(&self, tcache: &Tcache, size: usize, align: usize) -> Option<Found> {
+    fn find_large(
+        &self,
+        tcache: &Tcache,
+        size: usize,
+        align: usize,
+        zeroed: bool,
+    ) -> Option<Found> {
         let mut request = Request { size: chunk::size_for(size), align };
         if let Some(class) = Class::hot_for(size)
             && class.kind() == Kind::Medium
@@ -137,7 +143,7 @@ impl<S: System, O: Observer> Heap<S, O> {
             self.adapt(tcache, class, Miss::Empty);
             request.size = class.size();
         }
-        self.find_chunk(tcache, request)
+        self.find_chunk(tcache, request, zeroed)
     }
 
     #[inline(always)]
@@ -147,12 +153,12 @@ impl<S: System, O: Observer> Heap<S, O> {
     }
 
     #[inline(never)]
-    fn find_chunk(&self, tcache: &Tcache, request: Request) -> Option<Found> {
+    fn find_chunk(&self, tcache: &Tcache, request: Request, zeroed: bool) -> Option<Found> {
         let deserves_mapping = self.deserves_mapping(request.sure_size());
         let found =
             self.arena_of(tcache).and_then(|own| self.carve(own, request, !deserves_mapping));
         let found = found
-            .or_else(|| deserves_mapping.then(|| self.map_chunk(request))?)
+            .or_else(|| deserves_mapping.then(|| self.map_chunk(request, zeroed))?)
             .or_else(|| self.find_last_resort(tcache, request))?;
         self.clear_key(found.chunk.block());
         Some(found.into())
@@ -193,7 +199,8 @@ impl<S: System, O: Observer> Heap<S, O> {
             self.trim(tcache, 0);
             anywhere(false)
                 .or_else(|| {
-                    self.deserves_mapping(request.sure_size()).then(|| self.map_chunk(request))?
+                    self.deserves_mapping(request.sure_size())
+                        .then(|| self.map_chunk(request, true))?
                 })
                 .or_else(|| self.carve(self.arena_of(tcache)?, request, true))
         })

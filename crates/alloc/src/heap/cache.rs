@@ -14,7 +14,7 @@ use crate::parts::tcache::{MAX_CAPACITY, Miss};
 /// All tcaches together may reserve this much, and an eighth of the bytes in use.
 const SHARED_BUDGET: usize = 4 << 20;
 /// One thread's share lies within these.
-const MIN_BUDGET: usize = 256 << 10;
+const MIN_BUDGET: usize = 512 << 10;
 const MAX_BUDGET: usize = 8 << 20;
 /// Arrays start with room for this many blocks, and double.
 const MIN_ROOM: usize = 16;

@@ -15,7 +15,11 @@ use crate::parts::tcache::Miss;
 #[inline(always)]
 fn class_of(chunk: Chunk) -> Option<Class> {
     let word = chunk.word();
-    if word.has(SizeWord::IS_SLOT) { Class::slot_within(word.size()) } else { Class::of_chunk(word.size()) }
+    if word.has(SizeWord::IS_SLOT) {
+        Class::slot_within(word.size())
+    } else {
+        Class::of_chunk(word.size())
+    }
 }
 
 impl<S: System, O: Observer> Heap<S, O> {

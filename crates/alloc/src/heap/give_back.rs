@@ -110,14 +110,22 @@ impl<S: System, O: Observer> Heap<S, O> {
             let (call, pad) = (Call::Free, self.settings.top_pad());
             let after_own = usize::from(tcache.arena.get()) + 1;
             let arenas = self.arenas().skip(after_own).chain(self.arenas().take(after_own));
+            // The holes of a growing arena are the price of its own placement, and soon used again.
+            let in_chunks = |shared: &SharedArena<O>| {
+                if !alarm.is_growing || shared.number != tcache.arena.get() {
+                    return excess();
+                }
+                let arena = &shared.chunks.0.lock().arena;
+                excess().min(arena.idle().saturating_sub(arena.used() / 2))
+            };
             for shared in arenas.clone() {
-                self.purge_chunks(shared, excess(), WORTHWHILE, pad, call);
+                self.purge_chunks(shared, in_chunks(shared), WORTHWHILE, pad, call);
             }
             for shared in arenas.clone() {
                 Class::slots().for_each(|class| _ = self.sweep(shared, class, excess(), call));
             }
             for shared in arenas {
-                self.purge_chunks(shared, excess(), 0, pad, call);
+                self.purge_chunks(shared, in_chunks(shared), 0, pad, call);
             }
         }
         // The work above has rung it again.

@@ -15,17 +15,12 @@ use crate::observer::{Observer, Step, observe};
 use crate::os::message::Call;
 use crate::os::{self, System};
 use crate::parts::page_map::{GRANULE, HUGE_PAGE, Tag};
-use crate::setting::Setting;
 
 /// The distance between lanes, and from the kernel's choices to the first.
 const LANE: usize = 1 << 30;
 const FIRST_LANE: usize = 64 * LANE;
 /// A large arena grows by a sixteenth of itself, up to this.
 const MAX_STEP: usize = 32 << 20;
-/// An arena of this size gets huge pages: the last one, half unused, is then a small share.
-const HUGE_FROM: usize = 8 << 20;
-/// Larger blocks are often only partly touched, and huge pages would make them resident whole.
-const MAX_HUGE_REQUEST: usize = 128 << 10;
 
 /// How an arena has grown.
 #[repr(C)]
@@ -51,10 +46,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         request: Request,
     ) -> Result<bool, Fault> {
         let (page, footprint) = (chunks.arena.page, chunks.arena.footprint);
-        let is_huge = footprint >= HUGE_FROM
-            && request.size <= MAX_HUGE_REQUEST
-            && page == 4096
-            && !self.settings.is_on(Setting::NoHugePages);
+        let is_huge = self.grows_huge(number, footprint, request.size);
         let pad = self.settings.top_pad().max((footprint / 16).min(MAX_STEP)).min(MAX_CHUNK);
         let mut obtain = |pad, unit: usize| {
             let by_break =
@@ -71,9 +63,7 @@ impl<S: System, O: Observer> Heap<S, O> {
             return Ok(false);
         }
         self.page_map.set_tags(memory, Tag::of_arena(number));
-        if is_huge {
-            self.advise_huge(memory.whole(HUGE_PAGE), true);
-        }
+        self.advise_arena(memory, request.size, is_huge);
         observe!(Step::Grew { arena: number, memory, by_break });
         // SAFETY: the memory is fresh, and is released only when the arena sheds it.
         unsafe { chunks.arena.add_memory(memory, true) }?;
@@ -147,7 +137,7 @@ impl<S: System, O: Observer> Heap<S, O> {
             // The tags go first: once it is unmapped, the memory may become another arena's.
             let granules = Span { start: memory.start.align_up(GRANULE), end: memory.end };
             self.page_map.set_tags(granules, Tag::NONE);
-            self.forget_huge(memory);
+            self.note_huge(memory, false);
             let is_gone = self.release_memory(growth, memory);
             if !is_gone {
                 self.page_map.set_tags(memory, Tag::of_arena(number));
@@ -170,37 +160,6 @@ impl<S: System, O: Observer> Heap<S, O> {
                 all.end = memory.start;
             }
             is_gone
-        }
-    }
-
-    fn advise_huge(&self, memory: Span, wanted: bool) {
-        if !memory.is_empty() {
-            self.system.advise_huge(memory, wanted);
-            self.note_huge(memory, wanted);
-        }
-    }
-
-    fn note_huge(&self, memory: Span, wanted: bool) {
-        let starts = (memory.start.align_down(HUGE_PAGE).0..memory.end.0).step_by(HUGE_PAGE);
-        for flag in starts.filter_map(|start| self.page_map.huge(Address(start))) {
-            if flag.load(Relaxed) != wanted {
-                flag.store(wanted, Relaxed);
-            }
-        }
-    }
-
-    fn forget_huge(&self, memory: Span) {
-        self.note_huge(memory, false);
-    }
-
-    /// Withdraws the wish for huge pages where `pages` cover one in part, or the kernel would soon
-    /// fill it again.
-    pub(super) fn split_huge(&self, pages: Span) {
-        for edge in [pages.start, pages.end].into_iter().filter(|edge| !edge.is_aligned(HUGE_PAGE))
-        {
-            if self.page_map.huge(edge).is_some_and(|flag| flag.load(Relaxed)) {
-                self.advise_huge(Span::at(edge.align_down(HUGE_PAGE), HUGE_PAGE), false);
-            }
         }
     }
 }

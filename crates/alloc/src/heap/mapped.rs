@@ -92,7 +92,7 @@ impl<S: System, O: Observer> Heap<S, O> {
     }
 
     #[inline(never)]
-    pub(super) fn map_chunk(&self, request: Request) -> Option<Allocated> {
+    pub(super) fn map_chunk(&self, request: Request, zeroed: bool) -> Option<Allocated> {
         let entry = self.mappings.lock().pool.take(&self.system, ENTRY)?;
         // No neighbour lends it a word.
         let mapped =
@@ -103,7 +103,10 @@ impl<S: System, O: Observer> Heap<S, O> {
             return None;
         };
         observe!(Step::Mapped { block: start + HEADER, mapping });
-        Some(Allocated { chunk: self.list_mapping(start, mapping, Some(entry)), clean: mapping })
+        let chunk = self.list_mapping(start, mapping, Some(entry));
+        // After the header is written, so that it alone takes no huge page.
+        self.advise_mapping(mapping, zeroed);
+        Some(Allocated { chunk, clean: mapping })
     }
 
     #[inline(never)]
@@ -141,6 +144,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         let mapping = new.unwrap_or(old);
         let block = self.list_mapping(mapping.start + padding, mapping, entry).block();
         let new = new?;
+        self.advise_grown(new, old.len());
         observe!(Step::Remapped { old, new });
         Some(block)
     }

@@ -25,6 +25,7 @@ mod flush;
 mod free;
 mod give_back;
 mod grow;
+mod huge;
 mod identify;
 pub(crate) mod mapped;
 mod refill;
@@ -38,6 +39,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 
 pub use self::figures::{ArenaFigures, BinFigures, Figures};
 use self::grow::Growth;
+use self::huge::Density;
 use self::mapped::{Mappings, Threshold};
 use self::threads::Threads;
 use crate::arena::Arena;
@@ -68,6 +70,7 @@ pub struct Heap<S, O = ()> {
     secret: Word,
     settings: Settings,
     threshold: Threshold,
+    density: Density,
     /// When the present epoch ends, by [`System::now`].
     epoch: AtomicU64,
     /// How many threads are attached.
@@ -138,6 +141,7 @@ impl<S: System, O: Observer> Heap<S, O> {
             secret: Word::zero(),
             settings: Settings::new(),
             threshold: Threshold::new(),
+            density: Density::new(),
             epoch: AtomicU64::new(0),
             thread_count: Word::zero(),
             lanes: AtomicUsize::new(0),

@@ -14,6 +14,10 @@ use crate::parts::pool::Pool;
 use crate::parts::table::{Entry, Link, Table};
 use crate::setting::Setting;
 
+/// There is an arena for each CPU, but on a small machine this many: a thread that is preempted
+/// with a lock held stalls all that share its arena.
+const MIN_DEFAULT_ARENAS: usize = 8;
+
 #[repr(C)]
 pub(crate) struct Threads {
     /// For the tcaches, their arrays and the arenas' records.
@@ -21,7 +25,7 @@ pub(crate) struct Threads {
     /// Emptied tcaches, which keep their arrays for the next thread.
     spare: Link<Tcache>,
     /// The default limit on arenas, once a second thread has asked.
-    cpus: usize,
+    default_limit: usize,
     /// How many threads use each arena.
     users: [u32; MAX_ARENAS],
     /// From each thread's identity to its tcache.
@@ -33,7 +37,13 @@ unsafe impl Send for Threads {}
 
 impl Threads {
     pub const fn new() -> Self {
-        Self { pool: Pool::new(), spare: None, cpus: 0, users: [0; _], tcaches: Table::new() }
+        Self {
+            pool: Pool::new(),
+            spare: None,
+            default_limit: 0,
+            users: [0; _],
+            tcaches: Table::new(),
+        }
     }
 }
 
@@ -120,10 +130,10 @@ impl<S: System, O: Observer> Heap<S, O> {
             Some(max @ 1..) => max,
             _ if count == 0 => 1,
             _ => {
-                if threads.cpus == 0 {
-                    threads.cpus = self.system.cpus();
+                if threads.default_limit == 0 {
+                    threads.default_limit = self.system.cpus().max(MIN_DEFAULT_ARENAS);
                 }
-                threads.cpus
+                threads.default_limit
             }
         }
         .min(MAX_ARENAS);

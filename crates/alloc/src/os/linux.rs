@@ -79,6 +79,15 @@ unsafe impl<const USES_BREAK: bool> System for Linux<USES_BREAK> {
         let _ = unsafe { mm::madvise(memory.start.as_ptr(), memory.len(), advice) };
     }
 
+    fn is_resident(&self, address: Address) -> Option<bool> {
+        let (page, mut pages) = (self.page_size(), [0_u8; 16]);
+        let (start, len) = (address.align_down(page) - pages.len() / 2 * page, pages.len() * page);
+        // SAFETY: `mincore` writes a byte for each page, and fails if one is not mapped.
+        let status =
+            keeping_errno(|| unsafe { libc::mincore(start.as_ptr(), len, pages.as_mut_ptr()) });
+        (status == 0).then(|| pages.iter().filter(|&&flags| flags & 1 != 0).count() >= 14)
+    }
+
     unsafe fn move_break(&self, bytes: isize) -> Option<Address> {
         if !USES_BREAK {
             return None;

@@ -50,6 +50,11 @@ pub unsafe trait System: Sync {
     /// Asks for huge pages in the heap's own `memory`, or for none.
     fn advise_huge(&self, memory: Span, wanted: bool);
 
+    /// Whether most of the 16 pages around `address` have memory behind them, if that can be told.
+    fn is_resident(&self, _address: Address) -> Option<bool> {
+        None
+    }
+
     /// Moves the program break by `bytes`, and says where it was. `None` also if this heap must
     /// leave the break alone.
     ///

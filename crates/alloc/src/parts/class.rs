@@ -151,7 +151,8 @@ static HOT_CLASSES: [u8; MAX_MEDIUM / ALIGN + 1] = {
     let mut units = 0;
     while units <= MAX_MEDIUM / ALIGN {
         let is_slot = units <= SLOT_CLASSES;
-        table[units] = if is_slot { units } else { LAST_SMALL + Medium::rung(units * ALIGN - 1) + 1 } as u8;
+        table[units] =
+            if is_slot { units } else { LAST_SMALL + Medium::rung(units * ALIGN - 1) + 1 } as u8;
         units += 1;
     }
     table

@@ -121,9 +121,11 @@ impl Tcache {
             Kind::Small if miss == Miss::Full => return capacity,
             Kind::Small => return SMALL_CAPACITY,
             Kind::Slot if capacity == 0 => return if turned { 0 } else { 4 },
-            Kind::Slot if turned => capacity * 2,
+            Kind::Slot if turned => capacity + capacity / 2 + 1,
             Kind::Medium if turned => capacity + capacity / 4 + 1,
-            _ if capacity < 2 * MAX_BATCH && capacity * class.size() < BATCH_BYTES => {
+            _ if capacity < 2 * MAX_BATCH
+                && capacity * class.size() < BATCH_BYTES.min(budget() / 128) =>
+            {
                 (capacity * 2).max(1)
             }
             _ => return capacity,
