@@ -24,10 +24,10 @@ use crate::setting::Fit;
 /// let mut buffer = [MaybeUninit::uninit(); 4096];
 /// let mut heap = BufferHeap::new(&mut buffer);
 /// let block = heap.allocate(Layout::new::<[u64; 100]>()).expect("there is room");
-/// assert!(heap.allocate(Layout::new::<[u64; 500]>()).is_none());
+/// assert!(heap.allocate(Layout::new::<[u64; 450]>()).is_none());
 /// // SAFETY: `block` came from this heap, and is not used again.
 /// unsafe { heap.free(block) };
-/// assert!(heap.allocate(Layout::new::<[u64; 500]>()).is_some());
+/// assert!(heap.allocate(Layout::new::<[u64; 450]>()).is_some());
 /// ```
 pub struct BufferHeap<'buffer, O: Observer = ()> {
     pub(crate) arena: Arena<O>,

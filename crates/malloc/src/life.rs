@@ -8,6 +8,10 @@ use clearheap_alloc::setting::Setting;
 
 use crate::{Malloc, stats};
 
+// Before glibc 2.34, `dlsym` has a library of its own.
+#[link(name = "dl")]
+unsafe extern "C" {}
+
 /// The library's constructor.
 ///
 /// # Safety

@@ -85,9 +85,16 @@ impl<S: System, O: Observer> Heap<S, O> {
             // The program has lowered the break into the heap.
             Call::Malloc.abort(Fault { misuse: Misuse::CorruptHeader, at: expected });
         }
-        let len = (expected + chunks.arena.shortfall(request, Some(expected)) + pad).align_up(unit)
-            - expected;
-        let memory = Span::at(raise(len)?, len);
+        // A new region starts a granule, or the page map would take the end of bss for the heap's.
+        let gap = if chunks.arena.end() == Some(expected) {
+            0
+        } else {
+            expected.align_up(GRANULE) - expected
+        };
+        let start = expected + gap;
+        let len =
+            (start + chunks.arena.shortfall(request, Some(start)) + pad).align_up(unit) - start;
+        let memory = Span::at(raise(gap + len)? + gap, len);
         let all = &mut chunks.growth.by_break;
         *all =
             Span { start: if all.is_empty() { memory.start } else { all.start }, end: memory.end };

@@ -3,11 +3,19 @@
 //! Memory calls are raw: programs wrap libc's with code that allocates, and `free` must keep
 //! `errno`. The break goes through libc, which keeps its own note of where it is.
 
+use core::ffi::c_char;
+
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::System;
 use crate::address::{Address, Span};
+
+// Before glibc 2.34, threads have a library of their own.
+#[link(name = "pthread")]
+unsafe extern "C" {
+    pub(crate) static mut environ: *const *const c_char;
+}
 
 /// The kernel, as this process sees it. Only the heap that is the process's malloc uses the break.
 #[derive(Clone, Copy, Debug)]
@@ -37,8 +45,17 @@ unsafe impl<const USES_BREAK: bool> System for Linux<USES_BREAK> {
 
     fn now(&self) -> u64 {
         let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-        // SAFETY: `time` is writable. libc knows the vDSO, which makes this a few nanoseconds.
-        unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &raw mut time) };
+        let clock = libc::CLOCK_MONOTONIC_COARSE;
+        // SAFETY: `time` is writable, and reading `environ` is as safe as `getenv`.
+        unsafe {
+            // libc knows the vDSO, which makes this a few nanoseconds. Before 2.31 it crashes until
+            // its own constructor has found that, and has set `environ`.
+            if environ.is_null() {
+                libc::syscall(libc::SYS_clock_gettime, clock, &raw mut time);
+            } else {
+                libc::clock_gettime(clock, &raw mut time);
+            }
+        }
         time.tv_sec as u64 * 1000 + time.tv_nsec as u64 / 1_000_000
     }
 

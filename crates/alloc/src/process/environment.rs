@@ -7,6 +7,7 @@ use core::iter;
 use crate::heap::{Heap, Tcache};
 use crate::observer::Observer;
 use crate::os::System;
+use crate::os::linux::environ;
 use crate::os::message::say;
 use crate::setting::{Setting, Values};
 
@@ -35,9 +36,6 @@ pub struct Environment(*const *const c_char);
 impl Environment {
     /// libc's. It is empty until libc's own constructor has run.
     pub fn current() -> Self {
-        unsafe extern "C" {
-            static environ: *const *const c_char;
-        }
         // SAFETY: as for `getenv`, no other thread may be changing the environment.
         Self(unsafe { environ })
     }

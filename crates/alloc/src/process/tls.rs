@@ -70,7 +70,7 @@ macro_rules! read_tls {
     ($symbol:expr) => {{
         let word: *mut _ = $crate::tls_address!($symbol);
         // SAFETY: the word is the calling thread's.
-        unsafe { word.read() }
+        unsafe { ::core::ptr::read(word) }
     }};
 }
 
