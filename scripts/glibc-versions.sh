@@ -18,6 +18,8 @@ root=$glibc/$OLDEST/root
 flags=("--sysroot=$root" "-B$root/usr/lib64" "-L$root/usr/lib64" "-L$root/lib64")
 scripts/build-libraries.sh "$libraries" x86_64-unknown-linux-gnu cc "${flags[@]}"
 
+# Only preloading is tested: the system's libgcc cannot be linked into an older static libc.
+rm "$libraries/libclearheap.a"
 # The sysroot lacks the kernel's headers.
 flags+=(-idirafter /usr/include -idirafter /usr/include/x86_64-linux-gnu)
 

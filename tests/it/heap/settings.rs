@@ -142,7 +142,11 @@ fn stats_reach_the_standard_error_that_the_program_started_with() {
         for case in program.cases() {
             let run = program.run(&[&case], &[("CLEARHEAP_STATS", "1")]).success();
             assert!(run.stdout.is_empty(), "{run}");
-            run.stderr_has("24.0 MiB").stderr_has("8.0 MiB");
+            // Headers and the rest of a page add a fraction.
+            let row = run.stderr.lines().find_map(|line| line.trim().strip_prefix("in use"));
+            let words = row.unwrap_or_default().split_whitespace();
+            let whole: Vec<_> = words.filter_map(|word| word.split('.').next()).collect();
+            assert_eq!(whole, ["8", "MiB", "24", "MiB"], "{run}");
         }
     }
 }
