@@ -100,9 +100,13 @@ fn a_bad_value_gets_one_line_and_the_program_runs() {
     ];
     for program in at_exit() {
         for (variable, value, name) in bad {
-            let run = program.run(&["plain"], &[(variable, value)]).success().stderr_has(name);
-            let one_line = run.stderr.ends_with('\n') && run.stderr.lines().count() == 1;
-            assert!(run.stderr.starts_with("clearheap: ") && one_line, "{run}");
+            let run = program.run(&["plain"], &[(variable, value)]).success();
+            // A recent glibc's loader warns too.
+            let lines = run.stderr.split_inclusive('\n');
+            let ours: Vec<_> = lines.filter(|line| !line.starts_with("WARNING: ld.so")).collect();
+            let [line] = ours[..] else { panic!("not one line from {run}") };
+            assert!(line.starts_with("clearheap: ") && line.ends_with('\n'), "{run}");
+            assert!(line.contains(name), "{run}");
         }
     }
 }
