@@ -31,7 +31,7 @@ for version in "${versions[@]}"; do
   # The system's libstdc++ needs the system's glibc, so the C++ program is left out.
   TEST_LIBRARY=$libraries/libclearheap.so TEST_CFLAGS=${flags[*]} \
     TEST_RUNNER="$lib/ld-linux-x86-64.so.2 --inhibit-cache --library-path $lib" \
-    cargo test --quiet --test it -- heap::contract heap::settings heap::stress::fork_ \
-    heap::stress::before_main --skip operators || failed+=("$version")
+    cargo test --quiet --test it -- heap::{contract,settings} \
+    heap::stress::{before_main,deep_bind,fork_} --skip operators || failed+=("$version")
 done
 [ ${#failed[@]} -eq 0 ] || { echo "glibc-versions: failed on ${failed[*]}" >&2; exit 1; }

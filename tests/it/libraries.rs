@@ -49,7 +49,7 @@ fn the_static_library_is_one_object_that_defines_only_the_interface() {
     let defined = symbols(&["--extern-only", "--defined-only"], STATIC_LIBRARY);
     assert!(defined.contains("malloc"));
     let others = defined.difference(&interface).filter(|name| !name.contains("clearheap"));
-    assert_eq!(others.collect::<Vec<_>>(), [""; 0]);
+    assert_eq!(others.collect::<Vec<_>>(), ["pthread_atfork"]);
 }
 
 #[test]

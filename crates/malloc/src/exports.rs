@@ -122,6 +122,48 @@ macro_rules! export_register_atfork {
     };
 }
 
+/// Puts the heap's fork handlers first in a program that links the static library.
+///
+/// Shared libraries call `__register_atfork`. A static libc has its own, so ours is weak, and in
+/// such a program it is `pthread_atfork` that starts the heap.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! define_pthread_atfork {
+    ($heap:ty) => {
+        use ::core::ffi::{c_int, c_void};
+        use $crate::life::Handler;
+
+        unsafe extern "C" {
+            static __dso_handle: *mut c_void;
+            fn __register_atfork(_: Handler, _: Handler, _: Handler, _: *mut c_void) -> c_int;
+        }
+
+        $crate::c_functions! {
+            pthread_atfork (prepare: Handler, parent: Handler, child: Handler) -> c_int {
+                <$heap as $crate::alloc::process::ProcessHeap>::start();
+                __register_atfork(prepare, parent, child, __dso_handle)
+            }
+        }
+
+        unsafe extern "C" fn register(prepare: Handler, parent: Handler, child: Handler, object: *mut c_void) -> c_int {
+            // SAFETY: C's rules for the function are the Rust function's own.
+            unsafe { $crate::life::register_atfork::<$heap>([prepare, parent, child], object) }
+        }
+
+        // Stable Rust defines weak symbols only in assembly.
+        ::core::arch::global_asm!(
+            ".weak __register_atfork",
+            ".type __register_atfork, %function",
+            ".set __register_atfork, {}",
+            sym register,
+        );
+
+        // A static link takes libc's `__register_atfork` only together with `fork`.
+        #[used]
+        static FORK: unsafe extern "C" fn() -> c_int = $crate::libc::fork;
+    };
+}
+
 /// Defines the panic handler of a library. Only a fault of clearheap's own can reach it.
 #[macro_export]
 macro_rules! abort_on_panic {
@@ -159,6 +201,7 @@ macro_rules! shared_library {
     () => {
         $crate::plain_library!($crate::life::register_first);
         $crate::export_register_atfork!(Plain);
+        $crate::export_dlopen!();
     };
 }
 
@@ -167,5 +210,6 @@ macro_rules! shared_library {
 macro_rules! static_library {
     () => {
         $crate::plain_library!($crate::alloc::process::ForkHandlers::register);
+        $crate::define_pthread_atfork!(Plain);
     };
 }

@@ -5,6 +5,7 @@
 #![no_std]
 
 pub mod c;
+pub mod deep_bind;
 pub mod exports;
 pub mod life;
 mod stats;

@@ -32,6 +32,7 @@ macro_rules! library {
     () => {
         $crate::malloc::export_malloc!($crate::entry::Probe);
         $crate::malloc::export_register_atfork!($crate::base::Own);
+        $crate::malloc::export_dlopen!();
         $crate::malloc::abort_on_panic!();
     };
 }

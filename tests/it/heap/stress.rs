@@ -28,7 +28,7 @@ cases! {
     calloc_lazy.c: PRELOADED,
     calloc_reuse.c: PRELOADED,
     coroutines.c: EVERY_WAY,
-    deep_bind.c: WITH_SHARED_LIBC,
+    deep_bind.c: PRELOADED,
     errno_rules.c: EVERY_WAY,
     foreign_sbrk.c: EVERY_WAY,
     fork_handlers.c: EVERY_WAY,

@@ -21,20 +21,19 @@ CASE(cached) {
     free_twice(fenced(SMALL));
 }
 
-CASE(cached_under_another) {
-    start_tcache();
-    char *block = fenced(SMALL), *other = fenced(SMALL);
+static void free_twice_around_another(size_t n) {
+    char *block = fenced(n), *other = fenced(n);
     free(block);
     free(other);
     bad_free(DOUBLE_FREE, block);
 }
 
-CASE(fast_under_another_beyond_glibc) {
-    char *block = fenced(FAST), *other = fenced(FAST);
-    free(block);
-    free(other);
-    bad_free(DOUBLE_FREE, block);
+CASE(cached_under_another) {
+    start_tcache();
+    free_twice_around_another(SMALL);
 }
+
+CASE(fast_under_another_beyond_glibc) { free_twice_around_another(FAST); }
 
 CASE(sorted_into_a_bin) {
     char *block = fenced(LARGE);

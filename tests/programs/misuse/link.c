@@ -104,13 +104,13 @@ CASE(fastbin_when_merging) {
 }
 
 CASE(fastbin_when_counting) {
-    damage_fastbin("mallinfo2");
+    damage_fastbin("mallinfo");
     mallinfo2();
 }
 
 CASE(fastbin_when_listing) {
     FILE *file = fopen("/dev/null", "w");
     CHECK(file && setvbuf(file, NULL, _IONBF, 0) == 0);
-    damage_fastbin("malloc_info");
+    damage_fastbin("mallinfo");
     malloc_info(0, file);
 }

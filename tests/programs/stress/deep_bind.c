@@ -1,6 +1,7 @@
 /* A plugin opened with RTLD_DEEPBIND looks for malloc in its own libc before it looks in the
    program. It can still resize and free the host's blocks, and the host can do so with its. */
 #include "stress.h"
+#include <dlfcn.h>
 
 struct side {
     void *(*make)(size_t);
@@ -22,7 +23,6 @@ static void *resize(void *p, size_t n) {
 const struct side plugin = {make, copy, resize, drop};
 
 #else
-#include <dlfcn.h>
 
 static void hand_over(const struct side *from, const struct side *to) {
     uint64_t seed = 1;
@@ -37,7 +37,11 @@ static void hand_over(const struct side *from, const struct side *to) {
 int main(int argc, char **argv) {
     static const struct side host = {make, copy, resize, drop};
     CHECK(argc == 2);
-    void *library = dlopen(argv[1], RTLD_NOW | RTLD_DEEPBIND);
+    /* $ORIGIN is the folder of whoever called dlopen, so a wrapper must not seem to be that. */
+    char path[4096] = "$ORIGIN", *program = realpath(argv[0], NULL);
+    for (char *at = program + 1; (at = strchr(at, '/')); at++) strcat(path, "/..");
+    strcat(path, realpath(argv[1], NULL));
+    void *library = dlopen(path, RTLD_LAZY | RTLD_DEEPBIND);
     CHECK(library != NULL);
     const struct side *plugin = dlsym(library, "plugin");
     say("trying: the plugin frees the host's blocks");

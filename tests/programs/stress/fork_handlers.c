@@ -1,6 +1,7 @@
 /* Fork handlers may allocate, and may wait for a thread that allocates, even when they were
    registered before the allocator started (as a library's constructor can do). */
 #include "stress.h"
+#include <sys/auxv.h>
 
 static int early_mode, calls;
 
@@ -17,7 +18,14 @@ static void early(void) {
     if (early_mode == 2) join(spawn(work, 0));
 }
 
-static void register_early(void) { pthread_atfork(early, early, early); }
+/* What a shared library's own copy of pthread_atfork calls. */
+int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void *);
+
+static void register_early(void) {
+    int has_shared_libc = getauxval(AT_BASE) != 0;
+    if (has_shared_libc) CHECK(__register_atfork(early, early, early, NULL) == 0);
+    else CHECK(pthread_atfork(early, early, early) == 0);
+}
 __attribute__((section(".preinit_array"), used)) static void (*preinit)(void) = register_early;
 
 int main(void) {
