@@ -98,7 +98,12 @@ impl<S: System, O: Observer> Heap<S, O> {
         let all = &mut chunks.growth.by_break;
         *all =
             Span { start: if all.is_empty() { memory.start } else { all.start }, end: memory.end };
-        Some(memory)
+        if memory.start == start {
+            return Some(memory);
+        }
+        // Other code has moved the break between the two calls. The region must still start a
+        // granule, and end with a page, or purging top could reach the header that a loan leaves.
+        Some(memory.whole(chunks.arena.page.max(GRANULE))).filter(|memory| !memory.is_empty())
     }
 
     fn map_region(
@@ -129,10 +134,11 @@ impl<S: System, O: Observer> Heap<S, O> {
         // The first arena's record was placed by the kernel, and the secret parts two heaps.
         let anchor = Address::of(self.arenas[0].load(Relaxed)).align_down(HUGE_PAGE);
         let lanes = len / LANE + 1;
-        let taken = self.lanes.fetch_add(lanes, Relaxed)
-            + lanes
-            + Address(self.secret.get()).hash() as usize % 256;
-        Address(anchor.0.saturating_sub(FIRST_LANE + taken * LANE))
+        let offset = FIRST_LANE + Address(self.secret.get()).hash() as usize % 256 * LANE;
+        let start = |taken: usize| anchor.0.checked_sub(offset + (taken + lanes) * LANE);
+        // A region for which there is no room takes none, so an absurd request spoils nothing.
+        let take = |taken| start(taken).map(|_| taken + lanes);
+        Address(self.lanes.fetch_update(Relaxed, Relaxed, take).ok().and_then(start).unwrap_or(0))
     }
 
     /// Lets go of the clean end of top beyond `pad`, and of regions that are wholly free.
