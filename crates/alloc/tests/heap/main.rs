@@ -1,0 +1,12 @@
+//! The heap against a model, over a kernel of the tests' own. They are one binary so as to link once.
+#![cfg(hosted)]
+
+mod buffer;
+mod damage;
+mod faults;
+mod limits;
+mod probes;
+mod random;
+mod shared_break;
+#[path = "../support/mod.rs"]
+mod support;
