@@ -1,5 +1,6 @@
 //! Tests of the built command and libraries, from outside. They are one binary so as to link once.
 
+mod browser;
 mod cache;
 mod heap;
 mod install;

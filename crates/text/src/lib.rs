@@ -1,4 +1,6 @@
-//! Numbers, names and tables as people read them.
+//! Numbers, names, tables and pages as people read them.
+
+pub mod page;
 
 use std::fmt::{self, Display};
 use std::io::{self, Write};

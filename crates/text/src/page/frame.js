@@ -1,0 +1,39 @@
+"use strict";
+
+const [title, data] = JSON.parse(document.getElementById("data").textContent);
+document.title = title;
+
+/** Gives `node` attributes, listeners (`onclick`) and children. Strings become text, never markup. */
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") node.addEventListener(name.slice(2), value);
+    else if (value !== undefined && value !== false) node.setAttribute(name, value);
+  }
+  for (const child of children.flat(Infinity)) {
+    if (child !== undefined && child !== null && child !== false) node.append(child);
+  }
+  return node;
+}
+
+function el(tag, attributes = {}, ...children) {
+  return fill(document.createElement(tag), attributes, children);
+}
+
+function svg(tag, attributes = {}, ...children) {
+  return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+function number(value) {
+  return value.toLocaleString("en-US");
+}
+
+/** A size, as the command prints it: exact below 10 KiB and to three figures above. */
+function bytes(size) {
+  if (size < 10240 && (size === 0 || size % 1024 !== 0)) return `${size} B`;
+  const power = Math.floor(Math.log2(size) / 10);
+  const value = size / 1024 ** power;
+  const decimals = Number.isInteger(value) || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
+  return `${value.toFixed(decimals)} ${"KMGTPE"[power - 1]}iB`;
+}
+
+document.body.append(el("h1", {}, title));
