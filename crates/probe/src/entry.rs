@@ -69,6 +69,7 @@ fn choose_route() {
             (Mode::Record, None, true) => Route::RecordedSystem,
             (Mode::Record, Some(_), false) => Route::Sampled,
             (Mode::Record, Some(_), true) => Route::SampledSystem,
+            (Mode::Check, ..) => Route::Plain,
         }
     });
     ROUTE.store(route as u8, Relaxed);

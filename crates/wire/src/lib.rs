@@ -11,6 +11,7 @@
 //! come from one build, so none of this is a stable format.
 #![no_std]
 
+pub mod check;
 mod message;
 mod ring;
 mod setup;

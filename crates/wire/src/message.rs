@@ -243,7 +243,7 @@ impl Function {
     }
 }
 
-fn put_bytes(bytes: &[u8], put: &mut impl FnMut(usize)) {
+pub(crate) fn put_bytes(bytes: &[u8], put: &mut impl FnMut(usize)) {
     let bytes = &bytes[..bytes.len().min(Message::MAX_BYTES)];
     put(bytes.len());
     for part in bytes.chunks(WORD) {
@@ -253,7 +253,7 @@ fn put_bytes(bytes: &[u8], put: &mut impl FnMut(usize)) {
     }
 }
 
-fn take_bytes(words: &[usize]) -> Option<(&[u8], &[usize])> {
+pub(crate) fn take_bytes(words: &[usize]) -> Option<(&[u8], &[usize])> {
     let (&len, words) = words.split_first()?;
     let (words, rest) = words.split_at_checked(len.div_ceil(WORD))?;
     // SAFETY: `words` has at least `len` bytes.

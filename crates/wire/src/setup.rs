@@ -4,15 +4,19 @@ use core::ffi::CStr;
 use core::fmt::{self, Display};
 use core::num::NonZeroUsize;
 
+use crate::check::Options;
+
 /// The subcommand that the probe works for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     /// `clearheap record`.
     Record,
+    /// `clearheap check`.
+    Check,
 }
 
 impl Mode {
-    const ALL: &[Self] = &[Self::Record];
+    const ALL: &[Self] = &[Self::Record, Self::Check];
 }
 
 /// The value of [`Setup::VARIABLE`].
@@ -28,6 +32,8 @@ pub struct Setup {
     pub sample: Option<NonZeroUsize>,
     /// Leave the blocks to the malloc that the program would have had.
     pub system_malloc: bool,
+    /// How to check.
+    pub check: Options,
 }
 
 impl Setup {
@@ -45,6 +51,7 @@ impl Setup {
             secret: next()?,
             sample: NonZeroUsize::new(next()? as usize),
             system_malloc: next()? != 0,
+            check: Options::from_bits(next()?)?,
         })
     }
 
@@ -60,9 +67,10 @@ impl Setup {
 
 impl Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { mode, socket, secret, sample, system_malloc } = *self;
+        let Self { mode, socket, secret, sample, system_malloc, check } = *self;
         let (mode, sample) = (mode as u8, sample.map_or(0, NonZeroUsize::get));
-        write!(f, "{mode:x},{socket:x},{secret:x},{sample:x},{:x}", u8::from(system_malloc))
+        write!(f, "{mode:x},{socket:x},{secret:x},{sample:x},{:x}", u8::from(system_malloc))?;
+        write!(f, ",{:x}", check.to_bits())
     }
 }
 
