@@ -103,4 +103,6 @@ pub enum Step {
     SlabEmptied(Block),
     /// The slab in this block was sparse, and is about to be cut into chunks around its last slots.
     SlabDissolved(Block),
+    /// This chunk, just cut from another in use, stands in for a slot until it is freed or resized.
+    StandsIn(Span),
 }

@@ -10,7 +10,7 @@ use crate::address::{Address, Block};
 use crate::arena::hole::Request;
 use crate::chunk::{self, ALIGN, HEADER};
 use crate::fault::Fault;
-use crate::observer::{Observer, Place, Step};
+use crate::observer::{Observer, Place, Step, observe};
 use crate::os::System;
 use crate::os::message::Call;
 use crate::parts::class::Class;
@@ -118,6 +118,7 @@ impl<S: System, O: Observer> Heap<S, O> {
                         rest = unsafe { arena.split(chunk, size) };
                     }
                     chunk.set_is_slot(true);
+                    observe!(Step::StandsIn(chunk.span()));
                     place.set(chunk.block().address().0);
                 }
                 break;

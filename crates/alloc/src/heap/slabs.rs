@@ -123,6 +123,7 @@ impl<S: System, O: Observer> Heap<S, O> {
                     rest = (chunk.size() > size).then(|| arena.split(chunk, size));
                 }
                 chunk.set_is_slot(true);
+                observe!(Step::StandsIn(chunk.span()));
             }
             // SAFETY: no slot there is taken.
             rest.map(|gap| unsafe { arena.free_merging(gap) }).transpose()?;

@@ -1,9 +1,15 @@
 //! A heap as it stands, in the observer's terms, for an onlooker who comes late.
 
-use super::{ArenaView, ChunkState, Memory, Result, Walk};
+use super::{ArenaView, ChunkState, ChunkView, Memory, Result, Walk};
 use crate::address::{Address, Block};
-use crate::chunk::HEADER;
+use crate::chunk::{HEADER, SizeWord};
 use crate::observer::{Place, Step};
+use crate::parts::class::Class;
+
+/// The smallest chunk that shares a tcache's stack with one of `size` bytes, if any stack takes it.
+pub fn tcache_size(size: usize) -> Option<usize> {
+    Class::of_chunk(size).map(Class::size)
+}
 
 impl<M: Memory + ?Sized> Walk<'_, M> {
     /// Visits steps that lead from no heap to this one, each with the kernel id of the thread whose
@@ -37,10 +43,13 @@ impl<M: Memory + ?Sized> Walk<'_, M> {
             let by_break = arena.number == 0 && memory.end <= program_break;
             visit(Step::Grew { arena: arena.number, memory, by_break });
             for chunk in self.chunks(arena, memory) {
-                let (chunk, state) = chunk.map(|chunk| (chunk.span, chunk.state))?;
+                let ChunkView { span: chunk, word, state } = chunk?;
                 match state {
                     ChunkState::Free => {}
                     ChunkState::Top => visit(Step::Put { chunk, to: Place::Top }),
+                    ChunkState::InUse if word.has(SizeWord::IS_SLOT) => {
+                        visit(Step::StandsIn(chunk))
+                    }
                     ChunkState::InUse => visit(Step::Carved { chunk, from: chunk }),
                     ChunkState::Slab => {
                         visit(Step::Carved { chunk, from: chunk });
