@@ -24,6 +24,10 @@ pub struct RingHeader {
     pub missed: AtomicU32,
     /// Set by the reader when it will read no more.
     pub closed: AtomicBool,
+    /// The count of words that the reader has also acted on. It is a futex.
+    pub heard: AtomicU32,
+    /// Whether the writer waits on `heard`.
+    pub is_awaited: AtomicBool,
 }
 
 /// Keeps the two sides from writing to one cache line.
@@ -73,9 +77,14 @@ impl<'a> Ring<'a> {
         &self.header.read.0
     }
 
+    /// For the writer: the count of words written.
+    pub fn written(&self) -> u32 {
+        self.header.written.0.load(Relaxed)
+    }
+
     /// For the writer: how many words it may write, when [`Self::read_count`] is `read`.
     pub fn room(&self, read: u32) -> usize {
-        let unread = self.header.written.0.load(Relaxed).wrapping_sub(read);
+        let unread = self.written().wrapping_sub(read);
         self.capacity().saturating_sub(unread as usize)
     }
 

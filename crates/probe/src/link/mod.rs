@@ -70,6 +70,11 @@ impl Thread {
         announce_modules(&mut self.writer, &mut self.announced);
     }
 
+    /// Waits until the command has acted on all that was sent. False if it has stopped listening.
+    pub fn wait_until_heard(&mut self) -> bool {
+        self.writer.wait_until_heard()
+    }
+
     /// Has the command read the rings now, and not within a few milliseconds.
     pub fn knock(&self) {
         let _ = socket::knock();

@@ -1,7 +1,8 @@
 //! The writing end of a ring.
 
 use core::ptr;
-use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use clearheap_alloc::address::{Address, Span};
 use clearheap_wire::{Message, Ring};
@@ -15,7 +16,7 @@ use rustix::thread::futex::{self, Timespec};
 use super::clock::Clock;
 use super::socket;
 
-/// How long a full ring waits before it asks again whether the command is still there.
+/// How long a writer waits before it asks again whether the command is still there.
 const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 
 pub struct Writer {
@@ -65,26 +66,40 @@ impl Writer {
         self.is_closed
     }
 
+    /// False if the command has stopped reading.
+    pub fn wait_until_heard(&mut self) -> bool {
+        let (header, written) = (self.ring.header, self.ring.written());
+        header.is_awaited.store(true, SeqCst);
+        let heard = self.wait_for(&header.heard, |heard| heard == written);
+        header.is_awaited.store(false, Relaxed);
+        heard.is_some()
+    }
+
     #[cold]
     fn wait_for_room(&mut self, words: usize) -> bool {
+        let ring = self.ring;
+        let read = self.wait_for(ring.read_count(), |read| words <= ring.room(read));
+        read.inspect(|&read| self.room = ring.room(read)).is_some()
+    }
+
+    /// Waits until one of the reader's counts is enough, or the reader is gone.
+    fn wait_for(&mut self, count: &AtomicU32, is_enough: impl Fn(u32) -> bool) -> Option<u32> {
         // A program in another network namespace cannot knock either, but its rings are still read.
         let mut has_stalled = false;
         while !self.is_closed && !self.ring.header.closed.load(Relaxed) {
-            let read = self.ring.read_count().load(Acquire);
-            self.room = self.ring.room(read);
-            if words <= self.room {
-                return true;
+            let seen = count.load(SeqCst);
+            if is_enough(seen) {
+                return Some(seen);
             }
             self.is_closed = socket::knock() == Err(socket::GONE) && has_stalled;
             if !self.is_closed {
-                let flags = futex::Flags::empty();
-                let waited = futex::wait(self.ring.read_count(), flags, read, Some(&PATIENCE));
+                let waited = futex::wait(count, futex::Flags::empty(), seen, Some(&PATIENCE));
                 // A timer's signals may never let the wait run out.
                 has_stalled = matches!(waited, Err(Errno::TIMEDOUT | Errno::INTR));
             }
         }
         (self.is_closed, self.room) = (true, 0);
-        false
+        None
     }
 }
 

@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::mem;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use clearheap_alloc::address::{Address, Span};
 use clearheap_wire::{Message, Ring, Timestamp};
@@ -90,6 +91,7 @@ impl<L: Listener> Process<L> {
                 }
             }
         }
+        self.readers.iter().for_each(Reader::acknowledge);
         fullness
     }
 
@@ -153,9 +155,18 @@ impl Reader {
         self.total_words += len;
         // A writer waits only on a nearly full ring, which it may have seen during the last fill.
         if mem::replace(&mut self.last_len, len) + len + Message::MAX_WORDS > ring.capacity() {
-            wake(ring);
+            wake(ring.read_count());
         }
         len as f64 / ring.capacity() as f64
+    }
+
+    /// Tells the writer how far its messages have been heard.
+    fn acknowledge(&self) {
+        let header = self.ring().header;
+        let heard = (self.total_words - (self.words.len() - self.next)) as u32;
+        if header.heard.swap(heard, SeqCst) != heard && header.is_awaited.load(SeqCst) {
+            wake(&header.heard);
+        }
     }
 
     /// The time of the next message, if it is to be heard in the round of `time`.
@@ -169,7 +180,8 @@ impl Reader {
 impl Drop for Reader {
     fn drop(&mut self) {
         self.ring().header.closed.store(true, Relaxed);
-        wake(self.ring());
+        wake(self.ring().read_count());
+        wake(&self.ring().header.heard);
     }
 }
 
@@ -178,7 +190,7 @@ fn ring_in(memory: &MmapRaw) -> Option<Ring<'_>> {
     unsafe { Ring::over(Span::at(Address::of(memory.as_ptr()), memory.len())) }
 }
 
-fn wake(ring: Ring) {
+fn wake(count: &AtomicU32) {
     // If this fails, the writer's wait runs out.
-    let _ = futex::wake(ring.read_count(), futex::Flags::empty(), 1);
+    let _ = futex::wake(count, futex::Flags::empty(), 1);
 }
