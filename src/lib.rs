@@ -1,8 +1,5 @@
-//! The `clearheap` command.
-
-// Rust's own entry point ignores SIGPIPE and reopens closed standard streams. The programs that
-// clearheap starts must inherit both as the caller left them.
-#![cfg_attr(not(test), no_main)]
+//! The commands that `src/bin` starts. It is a library only so that they can share it, and no
+//! interface for other crates.
 
 mod cache;
 mod commands;
@@ -39,8 +36,8 @@ impl Cli {
     }
 }
 
-#[cfg_attr(not(test), unsafe(no_mangle))]
-extern "C" fn main() -> c_int {
+/// Runs `clearheap`, and returns its exit status.
+pub fn clearheap() -> c_int {
     let status = Cli::parse().execute().unwrap_or_else(|error| {
         output::error(&error);
         error.status()
