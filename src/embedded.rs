@@ -20,5 +20,4 @@ macro_rules! library {
 
 pub static SHARED: Library = library!("libclearheap.so");
 pub static STATIC: Library = library!("libclearheap.a");
-#[allow(dead_code)]
 pub static PROBE: Library = library!("libclearheap_probe.so");

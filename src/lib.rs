@@ -22,6 +22,7 @@ use crate::error::{Result, Status};
 #[command(name = "clearheap", version, max_term_width = 100)]
 enum Cli {
     Run(commands::run::Args),
+    Record(commands::record::Args),
     Lib(commands::lib::Args),
     Install(commands::install::Args),
 }
@@ -30,6 +31,7 @@ impl Cli {
     fn execute(self) -> Result<Status> {
         match self {
             Self::Run(args) => args.execute(),
+            Self::Record(args) => args.execute(),
             Self::Lib(args) => args.execute(),
             Self::Install(args) => args.execute(Self::command()),
         }

@@ -45,6 +45,12 @@ pub fn warning(message: impl Display) {
     diagnostic("warning", AnsiColor::Yellow, message);
 }
 
+/// Says on standard error what the command has done.
+pub fn note(message: impl Display) {
+    // A failure of standard error has nowhere to be reported.
+    let _ = anstream::stderr().write_all(format!("clearheap: {message}\n").as_bytes());
+}
+
 fn print(out: impl Write, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::new(out);
     match write(&mut out).and_then(|()| out.flush()) {

@@ -2,4 +2,5 @@
 
 pub mod install;
 pub mod lib;
+pub mod record;
 pub mod run;

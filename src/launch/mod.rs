@@ -7,10 +7,8 @@
 //! The loader ignores `LD_PRELOAD` for some programs, or only warns. Those are refused here, so
 //! that no program seems to have run on clearheap when it did not.
 
-#[allow(dead_code)]
 pub mod child;
 mod elf;
-#[allow(dead_code)]
 pub mod follow;
 mod privilege;
 mod program;

@@ -1,4 +1,7 @@
 //! What the command makes of the probe's messages: symbols, traces and reports.
 
 pub mod collect;
+mod near;
+pub mod record;
 pub mod symbols;
+pub mod trace;

@@ -104,8 +104,10 @@ impl Unwinder {
     #[inline]
     pub fn capture(&mut self, registers: &Registers) -> Stack<'_> {
         let generation = modules::generation();
-        self.reusable &= self.generation == generation;
-        self.generation = generation;
+        if self.generation != generation {
+            // The same addresses may now be another module's.
+            (self.generation, self.depth, self.reusable) = (generation, 0, false);
+        }
         self.memory.enter(registers.sp());
 
         let walk = self.quick_walk(registers).unwrap_or_else(|| self.general_walk(registers));

@@ -23,8 +23,9 @@ use self::socket::Socket;
 /// Rounds come as often as it takes to find the busiest ring about this full.
 const FULLNESS: f64 = 0.25;
 const SHORTEST_PAUSE: Duration = Duration::from_micros(100);
-/// Also how often each process is looked at.
+/// Also how often each process is looked at, unless there are many.
 const LONGEST_PAUSE: Duration = Duration::from_millis(10);
+const PAUSE_PER_LOOK: Duration = Duration::from_micros(500);
 
 /// Whatever makes use of the messages.
 pub trait Listener {
@@ -81,6 +82,8 @@ pub struct Look {
     pub ring_bytes: u64,
     /// How many of its calls no ring could take.
     pub missed: u32,
+    /// Whether its end comes next. Its id may then be another's.
+    pub is_last: bool,
 }
 
 /// Why no more is heard of a process.
@@ -126,7 +129,8 @@ impl<L: Listener> Collector<L> {
         let time = now();
         let looks = time >= self.next_look;
         if looks {
-            self.next_look = Timestamp(time.0 + LONGEST_PAUSE.as_nanos() as u64);
+            let pause = LONGEST_PAUSE.max(PAUSE_PER_LOOK * self.processes.len() as u32);
+            self.next_look = Timestamp(time.0 + pause.as_nanos() as u64);
             // Before the socket is read, so that every ring of a dead process is known.
             self.processes.iter_mut().for_each(Process::check_alive);
         }

@@ -101,6 +101,7 @@ impl<L: Listener> Process<L> {
         let missed = |reader: &Reader| reader.ring().header.missed.load(Relaxed);
         let look = Look {
             time: now(),
+            is_last: self.end.is_some(),
             ring_bytes: self.readers.iter().map(touched).sum(),
             missed: self.readers.iter().map(missed).fold(0, u32::saturating_add),
         };
@@ -111,8 +112,9 @@ impl<L: Listener> Process<L> {
         if self.end != Some(End::Garbled) {
             self.read(NEVER, listener);
         }
+        let end = *self.end.get_or_insert(End::Abandoned);
         self.look(listener);
-        listener.end(self.heard, self.end.unwrap_or(End::Abandoned));
+        listener.end(self.heard, end);
     }
 }
 

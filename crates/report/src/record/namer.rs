@@ -1,0 +1,85 @@
+//! Finds the names of locations and writes them into the trace, on a thread of its own.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use super::output::Packets;
+use crate::symbols::{FileAddress, Frame, Module, Resolver};
+use crate::trace::packet::NO_PROCESS;
+use crate::trace::{LocationId, schema};
+
+/// Names repeat, so they pack better in few packets.
+const PACKET_AGE: Duration = Duration::from_secs(1);
+const PACKET_BYTES: usize = 1 << 20;
+/// A build or a test suite may run thousands of programs.
+const OPEN_MODULES: usize = 256;
+
+pub struct Request {
+    pub location: LocationId,
+    pub module: Arc<Module>,
+    pub address: FileAddress,
+}
+
+pub struct Namer {
+    requests: Sender<Vec<Request>>,
+    thread: JoinHandle<()>,
+}
+
+impl Namer {
+    pub fn new(packets: Packets) -> io::Result<Self> {
+        let (requests, receiver) = channel();
+        let thread = thread::Builder::new().spawn(move || serve(&receiver, &packets))?;
+        Ok(Self { requests, thread })
+    }
+
+    /// If the thread has failed, a report looks the names up itself.
+    pub fn ask(&self, requests: Vec<Request>) {
+        let _ = self.requests.send(requests);
+    }
+
+    pub fn finish(self) {
+        drop(self.requests);
+        let _ = self.thread.join();
+    }
+}
+
+fn serve(requests: &Receiver<Vec<Request>>, packets: &Packets) {
+    let mut resolver = Resolver::default();
+    let (mut found, mut bytes, mut sent) = (schema::Symbols::default(), 0, Instant::now());
+    let send = |found: &mut schema::Symbols| {
+        if !found.symbols.is_empty() {
+            packets.send(NO_PROCESS, &std::mem::take(found));
+        }
+    };
+    loop {
+        let requests = match requests.recv_timeout(PACKET_AGE) {
+            Err(RecvTimeoutError::Disconnected) => break send(&mut found),
+            received => received.unwrap_or_default(),
+        };
+        for Request { location, module, address } in requests {
+            let Ok(frames) = resolver.resolve(&module, address) else { continue };
+            let frame =
+                |Frame { symbol, file, line, .. }| schema::Frame { name: symbol, file, line };
+            let symbol = schema::Symbol {
+                location: location.0,
+                frames: frames.into_iter().map(frame).collect(),
+            };
+            bytes += prost::Message::encoded_len(&symbol);
+            found.symbols.push(symbol);
+            if bytes >= PACKET_BYTES {
+                send(&mut found);
+                bytes = 0;
+            }
+        }
+        if sent.elapsed() >= PACKET_AGE {
+            send(&mut found);
+            (bytes, sent) = (0, Instant::now());
+        }
+        resolver.trim_to(OPEN_MODULES);
+    }
+    // The command is about to exit, and freeing the debug information would only delay it.
+    std::mem::forget(resolver);
+}

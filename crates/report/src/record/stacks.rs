@@ -1,0 +1,90 @@
+//! Numbers one process's stacks.
+
+use std::collections::BTreeMap;
+
+use clearheap_alloc::address::Address;
+use clearheap_wire::{CodeAddress, MAX_DEPTH, Module, StackChange};
+use foldhash::HashMap;
+
+use super::code::Code;
+use crate::symbols::FileAddress;
+use crate::trace::events::Encoder;
+use crate::trace::{Event, Location, LocationId, ModuleId, StackId};
+
+#[derive(Default)]
+pub struct Stacks {
+    /// By their start.
+    loaded: BTreeMap<Address, Loaded>,
+    /// Valid until a module takes another's place.
+    locations: HashMap<CodeAddress, LocationId>,
+    children: HashMap<(StackId, LocationId), StackId>,
+}
+
+struct Loaded {
+    number: u32,
+    end: Address,
+    bias: usize,
+    id: ModuleId,
+}
+
+/// A ring's previous stack, and all its ancestors but the empty one, outermost first.
+#[derive(Default)]
+pub struct Lineage(Vec<StackId>);
+
+impl Stacks {
+    pub fn load(&mut self, module: Module, code: &mut Code) {
+        let Module { number, span, bias, path, build_id } = module;
+        let below_end = self.loaded.range(..span.end).rev();
+        let overlapped: Vec<_> =
+            below_end.take_while(|(_, other)| other.end > span.start).collect();
+        if overlapped.iter().any(|(_, other)| other.number >= number) {
+            return;
+        }
+        for start in overlapped.into_iter().map(|(&start, _)| start).collect::<Vec<_>>() {
+            self.loaded.remove(&start);
+        }
+        self.locations.retain(|address, _| !span.contains(Address(address.0)));
+        let id = code.module(path, build_id);
+        self.loaded.insert(span.start, Loaded { number, end: span.end, bias, id });
+    }
+
+    /// The stack that `change` makes of a ring's previous one. New ones go to `events`.
+    #[inline]
+    pub fn follow(
+        &mut self,
+        lineage: &mut Lineage,
+        change: StackChange,
+        code: &mut Code,
+        events: &mut Encoder,
+    ) -> StackId {
+        lineage.0.truncate(change.shared.into());
+        let mut stack = lineage.0.last().copied().unwrap_or(StackId::EMPTY);
+        for &address in change.fresh.iter().rev().take(MAX_DEPTH) {
+            let location = match self.locations.get(&address) {
+                Some(&location) => location,
+                None => self.locate(address, code),
+            };
+            let parent = stack;
+            stack = *self.children.entry((parent, location)).or_insert_with(|| {
+                let new = events.next_stack();
+                events.push(Event::Stack { parent, location });
+                new
+            });
+            lineage.0.push(stack);
+        }
+        stack
+    }
+
+    #[cold]
+    fn locate(&mut self, address: CodeAddress, code: &mut Code) -> LocationId {
+        let below = self.loaded.range(..=Address(address.0)).next_back();
+        let module = below.map(|(_, module)| module).filter(|module| address.0 < module.end.0);
+        let (module, bias) = module.map_or((ModuleId(0), 0), |module| (module.id, module.bias));
+        let id = code.location(Location {
+            module,
+            address: FileAddress(address.0.wrapping_sub(bias) as u64),
+        });
+        self.locations.insert(address, id);
+        id
+    }
+}
