@@ -1,5 +1,8 @@
 //! Sizes that rise geometrically from 1 KiB, with `2^BITS` rungs in each doubling.
 
+#[cfg(test)]
+mod tests;
+
 pub(crate) struct Ladder<const BITS: u32>;
 
 const LOWEST_LOG: u32 = 10;

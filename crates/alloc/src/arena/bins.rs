@@ -8,6 +8,9 @@
 //!
 //! Each bin is last in, first out, so resident chunks are met before purged ones.
 
+#[cfg(test)]
+mod tests;
+
 use core::ops::RangeInclusive;
 
 use super::hole::{FreeChunk, Request};

@@ -6,6 +6,9 @@
 //!  medium   chunks for up to 64 KiB      eight in each doubling, for hot sizes
 //! ```
 
+#[cfg(test)]
+mod tests;
+
 use crate::chunk::{self, ALIGN, HEADER, MIN_CHUNK};
 use crate::ladder::Ladder;
 

@@ -1,0 +1,65 @@
+use super::{Class, Kind, MAX_MEDIUM, MAX_SLOT};
+use crate::chunk::{self, ALIGN, HEADER, MIN_CHUNK, WORD};
+use crate::parts::slab::SLAB;
+
+fn of_kind(kind: Kind) -> impl Iterator<Item = Class> {
+    Class::all().filter(move |class| class.kind() == kind)
+}
+
+#[test]
+fn a_hot_request_gets_the_least_class_that_holds_it() {
+    for request in 1..=2 * MAX_MEDIUM {
+        let slot = Class::slots().find(|class| class.size() >= request);
+        let medium = || of_kind(Kind::Medium).find(|class| class.size() - HEADER >= request);
+        assert_eq!(Class::slot_for(request), slot, "{request}");
+        assert_eq!(Class::hot_for(request), slot.or_else(medium), "{request}");
+    }
+    assert_eq!(Class::hot_for(usize::MAX), None);
+    assert!(Class::all().all(|class| Some(class) != Class::hot_for(0)), "its stack stays empty");
+}
+
+#[test]
+fn an_aligned_request_gets_the_least_slot_that_is_a_multiple() {
+    for align in (0..usize::BITS).map(|bits| 1 << bits) {
+        for request in (0..=2 * MAX_SLOT).chain(usize::MAX - MAX_SLOT..=usize::MAX) {
+            let suits =
+                |class: &Class| class.size() >= request && class.size().is_multiple_of(align);
+            let expected = Class::slots().find(suits);
+            assert_eq!(Class::aligned_slot_for(request, align), expected, "{request}, {align}");
+        }
+    }
+}
+
+#[test]
+fn a_freed_chunk_goes_to_a_class_whose_requests_it_holds() {
+    for size in (MIN_CHUNK..=4 * MAX_MEDIUM).step_by(ALIGN) {
+        let exact = of_kind(Kind::Small).find(|class| class.size() == size);
+        let below = of_kind(Kind::Medium).filter(|class| class.size() <= size).last();
+        // A chunk far above the last class would waste too much there.
+        let near = below.filter(|class| (size - HEADER) * 8 < (class.size() - HEADER) * 9);
+        assert_eq!(Class::of_chunk(size), exact.or(near), "{size}");
+        let slot = Class::slots().find(|class| class.size() + HEADER == size);
+        assert_eq!(Class::slot_within(size), slot, "{size}");
+    }
+}
+
+#[test]
+fn every_small_request_has_a_class_of_chunks() {
+    for request in 0..=MAX_SLOT {
+        let class = Class::of_chunk(chunk::size_for(request)).unwrap();
+        assert!(class.kind() == Kind::Small && class.size() - WORD >= request);
+    }
+}
+
+#[test]
+fn reciprocals_divide_every_offset_in_a_slab() {
+    for tag in 0..=u8::MAX {
+        let class = Class::slots().find(|class| class.index() == tag.into());
+        assert_eq!(Class::slot_numbered(tag), class);
+        for offset in 0..SLAB {
+            let begins_here = class.filter(|class| offset % class.size() == 0);
+            assert_eq!(Class::slot_at(tag, offset as u32), begins_here, "{tag}, {offset}");
+            class.inspect(|class| assert_eq!(class.divide(offset), offset / class.size()));
+        }
+    }
+}
