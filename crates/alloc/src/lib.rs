@@ -15,7 +15,7 @@
 //!  buffer, arena     chunks, bins and top, with no lock and no system call
 //!  chunk, address    the formats
 //! ```
-#![no_std]
+#![cfg_attr(not(test), no_std)]
 #![cfg_attr(not(hosted), allow(dead_code, reason = "only the buffer heap is built"))]
 
 pub mod address;
@@ -40,6 +40,13 @@ mod parts;
 pub mod process;
 #[cfg(hosted)]
 pub mod walk;
+
+#[cfg(all(test, hosted))]
+#[path = "../tests/interleavings/mod.rs"]
+mod interleavings;
+// So that they can share the integration tests' support.
+#[cfg(test)]
+extern crate self as clearheap_alloc;
 
 pub use buffer::BufferHeap;
 #[cfg(hosted)]

@@ -2,12 +2,18 @@
 
 use core::cell::UnsafeCell;
 use core::ops::{Deref, DerefMut};
+#[cfg(not(test))]
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use rustix::thread::futex::{self, Flags};
+#[cfg(not(test))]
+use rustix::thread::futex;
+use rustix::thread::futex::Flags;
 
+#[cfg(not(test))]
 use super::weak::is_only_thread;
+#[cfg(test)]
+use crate::interleavings::switched::{AtomicU32, futex, is_only_thread};
 
 const UNLOCKED: u32 = 0;
 const LOCKED: u32 = 1;

@@ -11,12 +11,16 @@
 //! slab being dissolved, after which either answer is true of it.
 
 use core::ptr::{self, NonNull};
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize};
+#[cfg(not(test))]
+use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize};
 
 use super::class::{Class, SLOT_CLASSES};
 use super::slab::{SLAB, Slab};
 use crate::address::{Address, Span};
+#[cfg(test)]
+use crate::interleavings::switched::{AtomicPtr, AtomicU8, AtomicUsize};
 use crate::os::System;
 
 pub(crate) const GRANULE: usize = SLAB;
