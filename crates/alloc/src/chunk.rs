@@ -54,6 +54,12 @@ impl SizeWord {
         self.0 & !Self::FLAGS
     }
 
+    /// The bytes that the program may use. A mapped chunk has no neighbour to lend it a word.
+    #[inline]
+    pub const fn usable(self) -> usize {
+        self.size() - if self.has(Self::IS_MMAPPED | Self::IS_SLOT) { HEADER } else { WORD }
+    }
+
     /// Whether `flag` is set.
     #[inline]
     pub const fn has(self, flag: usize) -> bool {
@@ -142,11 +148,10 @@ impl Chunk {
         Span::at(self.address(), self.size())
     }
 
-    /// The bytes that the program may use. A mapped chunk has no neighbour to lend it a word.
+    /// The bytes that the program may use.
     #[inline]
     pub fn usable(self) -> usize {
-        let word = self.word();
-        word.size() - if word.has(SizeWord::IS_MMAPPED | SizeWord::IS_SLOT) { HEADER } else { WORD }
+        self.word().usable()
     }
 
     #[inline]

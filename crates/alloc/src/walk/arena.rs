@@ -171,8 +171,23 @@ impl<M: Memory + ?Sized> Walk<'_, M> {
         arena: &ArenaView,
         region: Span,
     ) -> impl Iterator<Item = Result<ChunkView>> {
+        self.chunks_from(arena, region, region::chunks_of(region).start)
+    }
+
+    /// The part of a region that its chunks tile.
+    pub fn tiled(region: Span) -> Span {
+        region::chunks_of(region)
+    }
+
+    /// The chunks from `first` on, which is aligned and may or may not be a chunk.
+    pub fn chunks_from(
+        &self,
+        arena: &ArenaView,
+        region: Span,
+        first: Address,
+    ) -> impl Iterator<Item = Result<ChunkView>> {
         let (arena, all) = (*arena, region::chunks_of(region));
-        let mut next = Some((all.start, self.word(all.start + WORD)));
+        let mut next = all.contains(first).then(|| (first, self.word(first + WORD)));
         iter::from_fn(move || {
             let (start, word) = next.take()?;
             Some(word.map(SizeWord).and_then(|word| {
@@ -187,7 +202,6 @@ impl<M: Memory + ?Sized> Walk<'_, M> {
                     return Ok(ChunkView { span, word, state: ChunkState::Top });
                 }
                 let above = self.word(span.end + WORD)?;
-                next = (span.end < all.end).then_some((span.end, Ok(above)));
                 let state = if !SizeWord(above).has(SizeWord::PREV_INUSE) {
                     ChunkState::Free
                 } else if (start + HEADER).is_aligned(SLAB)
@@ -197,6 +211,7 @@ impl<M: Memory + ?Sized> Walk<'_, M> {
                 } else {
                     ChunkState::InUse
                 };
+                next = (span.end < all.end).then_some((span.end, Ok(above)));
                 Ok(ChunkView { span, word, state })
             }))
         })
@@ -227,15 +242,8 @@ impl<M: Memory + ?Sized> Walk<'_, M> {
         arena: &ArenaView,
         mut visit: impl FnMut(Place, usize, Span) -> Result,
     ) -> Result {
+        self.fastbins(arena, |number, chunk| visit(Place::Fastbin, number, chunk))?;
         let mut visit = |place, number, chunk| visit(place, number, self.free_chunk(arena, chunk)?);
-        for index in 0..fastbins::FASTBINS {
-            let first = self.address(field!(arena, fast.first) + index * WORD);
-            let next = |chunk: Address| {
-                let next = Address(fastbins::mask(chunk + HEADER, self.word(chunk + HEADER)?));
-                ensure(next.0 == 0 || self.is_in(arena, next)?, "bad link", chunk).map(|()| next)
-            };
-            self.follow(first, next).try_for_each(|chunk| visit(Place::Fastbin, index, chunk?))?;
-        }
         let is_chunk = |chunk| self.is_in(arena, chunk);
         self.list(field!(arena, bins.unsorted), NEXT, is_chunk, |chunk| {
             visit(Place::Unsorted, 0, chunk)
@@ -252,6 +260,24 @@ impl<M: Memory + ?Sized> Walk<'_, M> {
             self.tree(arena, tree, MAX_DEPTH, &mut left, &mut |chunk| {
                 visit(Place::Tree, root, chunk)
             })?;
+        }
+        Ok(())
+    }
+
+    /// Visits each chunk in an arena's fastbins, with the number of its fastbin.
+    pub fn fastbins(
+        &self,
+        arena: &ArenaView,
+        mut visit: impl FnMut(usize, Span) -> Result,
+    ) -> Result {
+        for index in 0..fastbins::FASTBINS {
+            let first = self.address(field!(arena, fast.first) + index * WORD);
+            let next = |chunk: Address| {
+                let next = Address(fastbins::mask(chunk + HEADER, self.word(chunk + HEADER)?));
+                ensure(next.0 == 0 || self.is_in(arena, next)?, "bad link", chunk).map(|()| next)
+            };
+            self.follow(first, next)
+                .try_for_each(|chunk| visit(index, self.free_chunk(arena, chunk?)?))?;
         }
         Ok(())
     }

@@ -66,6 +66,16 @@ pub struct Damage {
 impl Damage {
     /// The `what` of memory that the [`Memory`] does not have.
     pub const UNREADABLE: &str = "unreadable memory";
+
+    /// Whether it is in the header of the chunk `at`, rather than in its block or in a record.
+    pub fn is_in_header(&self) -> bool {
+        matches!(self.what, "bad size word" | "bad prev_size" | "bad PREV_INUSE")
+    }
+
+    /// Whether it is in the fields that the chunk `at` has while it is free.
+    pub fn is_in_links(&self) -> bool {
+        matches!(self.what, "bad link" | "cycle in a list" | "free chunk written over")
+    }
 }
 
 impl fmt::Display for Damage {

@@ -60,6 +60,12 @@ impl<M: Memory + ?Sized> Walk<'_, M> {
         self.verify_mapped()
     }
 
+    /// Checks that the header after a free chunk repeats its size.
+    #[inline]
+    pub fn check_copy_of_size(&self, free: Span) -> Result {
+        ensure(self.word(free.end)? == free.len(), "bad prev_size", free.end)
+    }
+
     fn verify_regions(&self, arena: &ArenaView) -> Result<Found> {
         let none = Tally::default();
         let mut found = Found { free: none, idle: none, listed: [none; _], slots: [(0, 0); _] };
@@ -87,7 +93,7 @@ impl<M: Memory + ?Sized> Walk<'_, M> {
                     }
                 }
                 if chunk.state == ChunkState::Free {
-                    ensure(self.word(chunk.span.end)? == size, "bad prev_size", chunk.span.end)?;
+                    self.check_copy_of_size(chunk.span)?;
                     found.free.add(start, size);
                     if let idle @ 1.. = self.idle_in(chunk.span, page)? {
                         found.idle.add(start, idle);
