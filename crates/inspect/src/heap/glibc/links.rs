@@ -1,0 +1,127 @@
+//! Reads the sizes and links of listed chunks, quickly even if a list has millions.
+//!
+//! A list jumps all over the heap, so each step is a system call. Once those have cost as much as
+//! reading the whole heap in order would, that is done instead, and the chunks that look listed are
+//! kept in a small table. The table is only a cache: what it lacks is still read directly.
+
+use super::Glibc;
+use super::format::{ChunkAddress, Header};
+use super::segments::Shape;
+use crate::address::{Address, AddressList};
+use crate::heap::SizeWord;
+use crate::target::{Reader, Target};
+
+/// Heap bytes that can be swept in the time of one system call.
+const BYTES_PER_CALL: u64 = 4 << 10;
+/// Links are kept as distances in this unit, which reaches 16 GiB.
+const UNIT: i64 = 8;
+
+/// A chunk on a list with `N` links, which are unmasked.
+#[derive(Clone, Copy)]
+pub(super) struct Node<const N: usize> {
+    pub size: u64,
+    pub links: [Address; N],
+}
+
+#[derive(Clone, Copy)]
+#[repr(C, packed)]
+struct Entry<const N: usize> {
+    size: u16,
+    distances: [i32; N],
+}
+
+pub(super) struct Links<'a, const N: usize> {
+    target: &'a Target,
+    glibc: &'a Glibc,
+    /// Safe-linking, from 2.32, mixes a link with its own address.
+    masked: bool,
+    calls_before_sweep: u64,
+    chunks: AddressList,
+    entries: Vec<Entry<N>>,
+}
+
+impl<'a, const N: usize> Links<'a, N> {
+    pub fn new(target: &'a Target, glibc: &'a Glibc, masked: bool) -> Self {
+        let bytes: u64 = glibc.segments().map(|segment| segment.span.len()).sum();
+        let calls_before_sweep = bytes / BYTES_PER_CALL + 1;
+        Self {
+            target,
+            glibc,
+            masked,
+            calls_before_sweep,
+            chunks: AddressList::default(),
+            entries: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub fn get(&mut self, chunk: ChunkAddress) -> Option<Node<N>> {
+        if let Some((index, found)) = self.chunks.floor(chunk.0)
+            && found == chunk.0
+        {
+            let Entry { size, distances } = self.entries[index];
+            let links = distances.map(|distance| chunk.0 + (i64::from(distance) * UNIT) as u64);
+            return Some(Node { size: size.into(), links });
+        }
+        self.calls_before_sweep = self.calls_before_sweep.wrapping_sub(1);
+        if self.calls_before_sweep == 0 {
+            self.sweep();
+        }
+        self.read(chunk)
+    }
+
+    /// Reads one chunk from the target itself.
+    pub fn read(&self, chunk: ChunkAddress) -> Option<Node<N>> {
+        let [_, word, links @ ..] = self.target.words::<4>(chunk.0)?;
+        Some(Node { size: SizeWord(word).size(), links: self.unmask(chunk, links) })
+    }
+
+    fn unmask(&self, chunk: ChunkAddress, links: [u64; 2]) -> [Address; N] {
+        let mask = if self.masked { self.glibc.format.block(chunk).0 >> 12 } else { 0 };
+        std::array::from_fn(|index| Address(links[index] ^ mask))
+    }
+
+    #[cold]
+    fn sweep(&mut self) {
+        let format = self.glibc.format;
+        let mut reader = Reader::new(self.target);
+        for segment in self.glibc.segments() {
+            let mut chunk = segment.first;
+            while let Some([_, word, links @ ..]) = reader.words::<4>(chunk.0) {
+                let word = SizeWord(word);
+                chunk = match segment.shape(&mut reader, chunk, word) {
+                    Shape::Chunk => {
+                        let next = chunk.after(word.size());
+                        // Only a free chunk has two links. A cached one looks like any in use.
+                        let listed = N == 1
+                            || Header::read(&mut reader, next).is_some_and(Header::follows_free);
+                        if listed && let Some(entry) = self.entry(chunk, word.size(), links) {
+                            self.chunks.push(chunk.0);
+                            self.entries.push(entry);
+                        }
+                        next
+                    }
+                    Shape::Top => break,
+                    Shape::Fence(_) | Shape::Broken => {
+                        let Some(next) = segment.resume(self.target, format.block(chunk)) else {
+                            break;
+                        };
+                        next
+                    }
+                };
+            }
+        }
+    }
+
+    #[inline]
+    fn entry(&self, chunk: ChunkAddress, size: u64, links: [u64; 2]) -> Option<Entry<N>> {
+        let mut distances = [0; N];
+        for (distance, link) in distances.iter_mut().zip(self.unmask(chunk, links)) {
+            let bytes = (link - chunk.0) as i64;
+            *distance = i32::try_from(bytes / UNIT)
+                .ok()
+                .filter(|_| bytes % UNIT == 0 && link != Address::NULL)?;
+        }
+        Some(Entry { size: size.try_into().ok()?, distances })
+    }
+}
