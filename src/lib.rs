@@ -10,6 +10,7 @@ mod install;
 mod launch;
 mod output;
 mod settings;
+mod target;
 
 use std::ffi::c_int;
 
@@ -23,6 +24,9 @@ use crate::error::{Result, Status};
 enum Cli {
     Run(commands::run::Args),
     Record(commands::record::Args),
+    Inspect(commands::inspect::Args),
+    Layout(commands::layout::Args),
+    Gdb(commands::gdb::Args),
     Lib(commands::lib::Args),
     Install(commands::install::Args),
 }
@@ -32,6 +36,9 @@ impl Cli {
         match self {
             Self::Run(args) => args.execute(),
             Self::Record(args) => args.execute(),
+            Self::Inspect(args) => args.execute(),
+            Self::Layout(args) => args.execute(),
+            Self::Gdb(args) => args.execute(),
             Self::Lib(args) => args.execute(),
             Self::Install(args) => args.execute(Self::command()),
         }

@@ -13,13 +13,11 @@ use serde::Serialize;
 use crate::error::{Context, Result};
 
 /// Lets `write` print styled text to standard output.
-#[allow(dead_code)]
 pub fn text(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     print(anstream::stdout().lock(), write)
 }
 
 /// Prints one JSON document.
-#[allow(dead_code)]
 pub fn json(document: &impl Serialize) -> Result<()> {
     print(io::stdout().lock(), |out| {
         serde_json::to_writer_pretty(&mut *out, document)?;
