@@ -3,6 +3,7 @@
 mod browser;
 mod cache;
 mod heap;
+mod inspect;
 mod install;
 mod libraries;
 mod real_programs;

@@ -1,0 +1,8 @@
+// Never calls malloc.
+#include "subject.h"
+
+int main(void) {
+  say("{}\n");
+  await();
+  abort();
+}
