@@ -9,6 +9,7 @@ mod file;
 mod install;
 mod launch;
 mod output;
+mod progress;
 mod settings;
 mod target;
 
@@ -24,6 +25,7 @@ use crate::error::{Result, Status};
 enum Cli {
     Run(commands::run::Args),
     Record(commands::record::Args),
+    Report(commands::report::Args),
     Inspect(commands::inspect::Args),
     Layout(commands::layout::Args),
     Gdb(commands::gdb::Args),
@@ -36,6 +38,7 @@ impl Cli {
         match self {
             Self::Run(args) => args.execute(),
             Self::Record(args) => args.execute(),
+            Self::Report(args) => args.execute(),
             Self::Inspect(args) => args.execute(),
             Self::Layout(args) => args.execute(),
             Self::Gdb(args) => args.execute(),

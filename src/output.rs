@@ -3,6 +3,7 @@
 //! Text may hold [`anstyle`] styles freely: they reach only a terminal, and only without `NO_COLOR`.
 
 use std::fmt::Display;
+use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -23,6 +24,15 @@ pub fn json(document: &impl Serialize) -> Result<()> {
         serde_json::to_writer_pretty(&mut *out, document)?;
         writeln!(out)
     })
+}
+
+/// Lets `write` fill the file that the user has named.
+pub fn file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let filled = File::create(path).map(BufWriter::new).and_then(|mut out| {
+        write(&mut out)?;
+        out.flush()
+    });
+    filled.context(format_args!("cannot write {}", path.display()))
 }
 
 /// Prints a path byte for byte, for a shell to substitute.

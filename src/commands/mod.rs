@@ -6,4 +6,5 @@ pub mod install;
 pub mod layout;
 pub mod lib;
 pub mod record;
+pub mod report;
 pub mod run;

@@ -2,6 +2,7 @@
 
 pub mod collect;
 mod near;
+pub mod profile;
 pub mod record;
 pub mod symbols;
 pub mod trace;

@@ -132,7 +132,7 @@ impl Frame {
     }
 }
 
-fn demangle(symbol: &str) -> String {
+pub(crate) fn demangle(symbol: &str) -> String {
     // A symbol table may carry the version, as in `fopen@@GLIBC_2.2.5`.
     let symbol = symbol.split_once('@').map_or(symbol, |(name, _)| name);
     // Rust comes first, because its older names are valid C++ names too.

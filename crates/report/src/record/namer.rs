@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::output::Packets;
-use crate::symbols::{FileAddress, Frame, Module, Resolver};
+use crate::symbols::{FileAddress, Module, Resolver};
 use crate::trace::packet::NO_PROCESS;
 use crate::trace::{LocationId, schema};
 
@@ -61,11 +61,9 @@ fn serve(requests: &Receiver<Vec<Request>>, packets: &Packets) {
         };
         for Request { location, module, address } in requests {
             let Ok(frames) = resolver.resolve(&module, address) else { continue };
-            let frame =
-                |Frame { symbol, file, line, .. }| schema::Frame { name: symbol, file, line };
             let symbol = schema::Symbol {
                 location: location.0,
-                frames: frames.into_iter().map(frame).collect(),
+                frames: frames.into_iter().map(Into::into).collect(),
             };
             bytes += prost::Message::encoded_len(&symbol);
             found.symbols.push(symbol);

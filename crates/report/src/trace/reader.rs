@@ -14,7 +14,7 @@ use super::events::{Decoder, Fault};
 use super::packet::{self, Packet};
 use super::schema::{self, Body};
 use super::{Error, Event, LocationId, ModuleId, ProcessNumber, Time};
-use crate::symbols::{FileAddress, Frame, Module};
+use crate::symbols::{FileAddress, Module};
 
 /// As much of a trace as was whole when it was opened.
 pub struct Trace {
@@ -199,9 +199,8 @@ impl Trace {
     }
 
     /// The frames that the recorder found at a location, unless it did not get to it.
-    pub fn frames(&self, id: LocationId) -> Option<Vec<Frame>> {
-        let frame = |frame: &schema::Frame| Frame::new(&frame.name, frame.file.clone(), frame.line);
-        Some(self.symbols.get(&id)?.iter().map(frame).collect())
+    pub(crate) fn frames(&self, id: LocationId) -> Option<&[schema::Frame]> {
+        self.symbols.get(&id).map(Vec::as_slice)
     }
 }
 

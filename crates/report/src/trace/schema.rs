@@ -2,6 +2,8 @@
 
 use prost::Message;
 
+use crate::symbols;
+
 /// A packet's kind. A reader skips those that it does not know.
 pub trait Body: Message + Default {
     const KIND: u32;
@@ -100,6 +102,12 @@ pub struct Frame {
     pub file: Option<String>,
     #[prost(uint32, optional, tag = "3")]
     pub line: Option<u32>,
+}
+
+impl From<symbols::Frame> for Frame {
+    fn from(frame: symbols::Frame) -> Self {
+        Self { name: frame.symbol, file: frame.file, line: frame.line }
+    }
 }
 
 /// A process's next stacks, and then its next events.
