@@ -35,19 +35,29 @@ pub fn compiler(name: &str) -> Result<Command> {
     Ok(Command::new(debian_program(name, name)?))
 }
 
+/// The one line that a command prints.
+pub fn printed(command: &mut Command) -> Result<String> {
+    Ok(output_of(command)?.trim_end().into())
+}
+
 /// Compiles one file, unless that was done since it and the shared headers last changed.
 pub fn compile(file: &Path, flags: &[&str]) -> Result<PathBuf> {
-    let binary = product(file.file_stem().context("a source file has no name")?);
+    let binary = product(file.strip_prefix(source(""))?.with_extension(""));
     if is_newer(&binary, file) && sources("support")?.iter().all(|header| is_newer(&binary, header))
     {
         return Ok(binary);
     }
-    fs::create_dir_all(product(""))?;
+    fs::create_dir_all(binary.with_file_name(""))?;
+    output_of(compilation(file)?.args(flags).arg("-o").arg(&binary))?;
+    Ok(binary)
+}
+
+/// The start of the command that compiles a C or C++ file.
+pub fn compilation(file: &Path) -> Result<Command> {
     let is_c = file.extension().is_some_and(|extension| extension == "c");
     let mut command = compiler(if is_c { "gcc" } else { "g++" })?;
-    command.args(FLAGS.split_whitespace()).arg("-I").arg(source("support"));
-    output_of(command.arg(file).args(flags).arg("-o").arg(&binary))?;
-    Ok(binary)
+    command.args(FLAGS.split_whitespace()).arg("-I").arg(source("support")).arg(file);
+    Ok(command)
 }
 
 pub fn is_newer(product: &Path, source: &Path) -> bool {

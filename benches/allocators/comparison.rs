@@ -48,7 +48,7 @@ pub fn report(harness: &Harness, title: &str, workloads: &[Workload]) -> Result<
                 cells.push(format!("{time:.2} / {peak:.2} ({spread:.0}%)"));
             }
         }
-        table.row(name.split_once('/').map_or(name, |(_set, name)| name), cells);
+        table.row(name, cells);
     }
 
     let legend = format!(

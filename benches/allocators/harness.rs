@@ -1,21 +1,33 @@
 //! What all sets share: the choice of workloads, and the order of runs.
 
 use std::cell::Cell;
+use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 
 use crate::allocator::Allocator;
 use crate::options::Options;
 
+#[derive(Clone)]
 pub struct Harness {
     pub allocators: Vec<Allocator>,
     pub options: Options,
-    selected_any: Cell<bool>,
+    selected_any: Rc<Cell<bool>>,
 }
 
 impl Harness {
     pub fn new(options: Options) -> Result<Self> {
-        Ok(Self { allocators: Allocator::chosen(&options)?, options, selected_any: false.into() })
+        Ok(Self { allocators: Allocator::chosen(&options)?, options, selected_any: Rc::default() })
+    }
+
+    /// For a set with allocators of its own.
+    pub fn among(&self, allocators: Vec<Allocator>) -> Self {
+        Self { allocators, ..self.clone() }
+    }
+
+    /// Whether a filter names this set, which otherwise does not run.
+    pub fn asks_for(&self, set: &str) -> bool {
+        self.options.filters.iter().any(|filter| filter.starts_with(&format!("{set}/")))
     }
 
     /// Whether the filters let a workload run.

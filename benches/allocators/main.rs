@@ -7,7 +7,10 @@
 mod allocator;
 mod build;
 mod comparison;
+mod crates;
 mod harness;
+mod latency;
+mod linked;
 mod markdown;
 mod options;
 mod patterns;
@@ -16,6 +19,8 @@ mod redis;
 mod scaling;
 mod startup;
 mod statistics;
+mod tenfold;
+mod variants;
 mod witness;
 mod workload;
 
@@ -26,6 +31,20 @@ use clap::Parser;
 
 use harness::Harness;
 use options::Options;
+
+type Report = fn(&Harness) -> Result<()>;
+
+/// The sets that run only when a filter names them.
+const ON_REQUEST: [(&str, Report); 8] = [
+    ("static", linked::report),
+    ("operators", variants::operators),
+    ("global", crates::global),
+    ("buffer", crates::buffer),
+    ("fit", variants::fit),
+    ("threads", variants::threads),
+    ("latency", latency::report),
+    ("tenfold", tenfold::report),
+];
 
 fn main() -> ExitCode {
     // `cargo test --all-targets` starts benchmarks too, in the test profile.
@@ -42,10 +61,19 @@ fn main() -> ExitCode {
 
 fn run_sets(options: Options) -> Result<()> {
     let harness = Harness::new(options)?;
-    comparison::report(&harness, "Allocation patterns", &patterns::workloads(&harness)?)?;
+    comparison::report(
+        &harness,
+        "Allocation patterns",
+        &patterns::workloads(&harness, "patterns")?,
+    )?;
     comparison::report(&harness, "Real programs", &programs::workloads(&harness)?)?;
     startup::report(&harness)?;
     redis::report(&harness)?;
     scaling::report(&harness)?;
+    for (set, report) in ON_REQUEST {
+        if harness.asks_for(set) {
+            report(&harness)?;
+        }
+    }
     harness.finish()
 }

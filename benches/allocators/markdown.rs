@@ -18,6 +18,8 @@ impl Table {
     }
 
     pub fn row(&mut self, label: &str, cells: impl IntoIterator<Item = String>) {
+        // The heading names the set.
+        let label = label.split_once('/').map_or(label, |(_set, name)| name);
         self.0.add_row(once(label.to_owned()).chain(cells));
     }
 

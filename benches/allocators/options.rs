@@ -5,11 +5,12 @@ use clap::{Parser, value_parser};
 use crate::allocator::Allocator;
 
 /// Compares allocators, and prints the results as Markdown.
-#[derive(Parser)]
+#[derive(Clone, Parser)]
 #[command(after_help = "BENCH_PEERS names a folder for the peers, in place of the target folder.")]
 pub struct Options {
     /// Run only the workloads whose name contains one of these. Names start with their set:
-    /// patterns/, programs/, startup, redis, scaling/
+    /// patterns/, programs/, startup, redis, scaling/. These sets run only if one starts with their
+    /// name: static/, operators/, global/, buffer/, fit/, threads/, latency/, tenfold/
     pub filters: Vec<String>,
 
     /// How many times each workload runs on each allocator
@@ -22,7 +23,7 @@ pub struct Options {
         long,
         value_name = "NAME,…",
         value_delimiter = ',',
-        default_value = "glibc,clearheap,mimalloc,snmalloc,jemalloc,tcmalloc"
+        default_value = "glibc,clearheap,mimalloc,snmalloc,jemalloc,tcmalloc,rpmalloc,glibc-2.43"
     )]
     pub allocators: Vec<String>,
 

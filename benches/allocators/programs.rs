@@ -13,7 +13,8 @@ use crate::{build, markdown};
 struct Program {
     /// Of both the executable and its Debian package.
     name: &'static str,
-    /// `{scale}` stands for the scale, and `{history}` for a generated git repository.
+    /// `{scale}` stands for the scale, `{history}` for a generated git repository, and `{target}`
+    /// for the machine's triple.
     arguments: &'static [&'static str],
     variables: &'static [(&'static str, &'static str)],
 }
@@ -43,7 +44,18 @@ const PROGRAMS: &[Program] = &[
     },
     Program {
         name: "g++",
-        arguments: &["-std=c++17", "-O2", "-DSCALE={scale}", "-S", "-o", "-", "templates.cpp"],
+        arguments: &[
+            "-quiet",
+            "-imultiarch",
+            "{target}",
+            "-D_GNU_SOURCE",
+            "-std=c++17",
+            "-O2",
+            "-DSCALE={scale}",
+            "-o",
+            "-",
+            "templates.cpp",
+        ],
         variables: &[],
     },
     Program {
@@ -60,7 +72,7 @@ pub fn workloads(harness: &Harness) -> Result<Vec<Workload>> {
         if !harness.selects(&name) {
             continue;
         }
-        match debian_program(program.name, program.name) {
+        match executable(program.name) {
             Ok(path) => {
                 let arguments = program.arguments.iter().map(|text| expand(text, harness));
                 let workload = Workload::new(&name, path).variables(program.variables);
@@ -72,8 +84,19 @@ pub fn workloads(harness: &Harness) -> Result<Vec<Workload>> {
     Ok(workloads)
 }
 
+/// A run is one process, since another glibc's loader reaches no children.
+fn executable(name: &str) -> Result<PathBuf> {
+    if name == "g++" {
+        return Ok(build::printed(build::compiler(name)?.arg("-print-prog-name=cc1plus"))?.into());
+    }
+    debian_program(name, name)
+}
+
 fn expand(argument: &str, harness: &Harness) -> Result<String> {
     let scale = harness.options.scale.to_string();
+    if argument == "{target}" {
+        return build::printed(build::compiler("g++")?.arg("-print-multiarch"));
+    }
     if argument.contains("{history}") {
         return Ok(argument.replace("{history}", &history(&scale)?.to_string_lossy()));
     }

@@ -1,6 +1,7 @@
 //! Proof of which `malloc` a run used, and its peak RSS, both from inside its own processes.
 //! `support/witness.c` is the other half.
 
+use std::iter::once;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
@@ -42,9 +43,13 @@ impl Witness {
         let library = build::compile(&build::source("support/witness.c"), &["-shared", "-fPIC"])?;
         let report = NamedTempFile::new()?;
         let mut command = workload.command_on(allocator);
-        command.env("LD_PRELOAD", env::join_paths([&library, &allocator.library])?);
+        command.env("LD_PRELOAD", env::join_paths(once(&library).chain(&allocator.library))?);
         command.env("WITNESS_REPORT", report.path());
-        Ok((command, Self { report, expected: allocator.library.clone() }))
+        let program = || workload.program_on(allocator).canonicalize();
+        Ok((
+            command,
+            Self { report, expected: allocator.library.clone().map_or_else(program, Ok)? },
+        ))
     }
 
     /// Once the run has ended: checks that each of its processes used the allocator, and returns

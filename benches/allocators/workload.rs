@@ -12,13 +12,28 @@ use crate::build;
 pub struct Workload {
     pub name: String,
     program: PathBuf,
+    is_built_for_each: bool,
     arguments: Vec<String>,
     variables: Vec<(&'static str, &'static str)>,
 }
 
 impl Workload {
     pub fn new(name: &str, program: PathBuf) -> Self {
-        Self { name: name.into(), program, arguments: Vec::new(), variables: Vec::new() }
+        let (arguments, variables) = (Vec::new(), Vec::new());
+        Self { name: name.into(), program, is_built_for_each: false, arguments, variables }
+    }
+
+    /// One with a program for each allocator: `prefix`, a dash, and the allocator's name.
+    pub fn built_for_each(name: &str, prefix: PathBuf) -> Self {
+        Self { is_built_for_each: true, ..Self::new(name, prefix) }
+    }
+
+    pub fn program_on(&self, allocator: &Allocator) -> PathBuf {
+        if self.is_built_for_each {
+            format!("{}-{}", self.program.display(), allocator.name).into()
+        } else {
+            self.program.clone()
+        }
     }
 
     pub fn arguments(mut self, arguments: impl IntoIterator<Item: ToString>) -> Self {
@@ -31,18 +46,31 @@ impl Workload {
         self
     }
 
-    /// With nothing preloaded. The environment is not inherited, so that no setting of an
-    /// allocator or a program gets into a measurement unseen.
+    /// With nothing preloaded.
     pub fn command(&self) -> Command {
-        let mut command = Command::new(&self.program);
-        command.args(&self.arguments).current_dir(build::source("programs"));
-        command.env_clear().env("PATH", "/usr/bin:/bin").envs(self.variables.iter().copied());
-        command
+        self.complete(Command::new(&self.program))
     }
 
     pub fn command_on(&self, allocator: &Allocator) -> Command {
-        let mut command = self.command();
-        command.env("LD_PRELOAD", &allocator.library).envs(allocator.variables.iter().cloned());
+        let program = self.program_on(allocator);
+        let mut command = self.complete(match &allocator.glibc {
+            None => Command::new(program),
+            Some(glibc) => {
+                let mut loader = Command::new(glibc.join("ld-linux-x86-64.so.2"));
+                loader.arg("--library-path").arg(glibc).arg(program);
+                loader
+            }
+        });
+        command.envs(allocator.library.iter().map(|library| ("LD_PRELOAD", library)));
+        command.envs(allocator.variables.iter().cloned());
+        command
+    }
+
+    /// The environment is not inherited, so that no setting of an allocator or a program gets into
+    /// a measurement unseen.
+    fn complete(&self, mut command: Command) -> Command {
+        command.args(&self.arguments).current_dir(build::source("programs"));
+        command.env_clear().env("PATH", "/usr/bin:/bin").envs(self.variables.iter().copied());
         command
     }
 }
