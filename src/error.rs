@@ -11,6 +11,8 @@ pub enum Status {
     Success,
     /// The command line or a variable is wrong.
     Usage,
+    /// Likewise, as valgrind says it.
+    ValgrindUsage,
     /// A check found a fault in a program or a heap.
     Fault,
     /// clearheap could not do what was asked.
@@ -28,6 +30,7 @@ impl Status {
     pub fn code(self) -> u8 {
         match self {
             Self::Success => 0,
+            Self::ValgrindUsage => 1,
             Self::Usage => 2,
             Self::Fault => 23,
             Self::Failed => 125,

@@ -12,6 +12,7 @@ mod output;
 mod progress;
 mod settings;
 mod target;
+mod valgrind;
 
 use std::ffi::c_int;
 
@@ -24,6 +25,7 @@ use crate::error::{Result, Status};
 #[command(name = "clearheap", version, max_term_width = 100)]
 enum Cli {
     Run(commands::run::Args),
+    Check(commands::check::Args),
     Record(commands::record::Args),
     Report(commands::report::Args),
     Inspect(commands::inspect::Args),
@@ -37,6 +39,7 @@ impl Cli {
     fn execute(self) -> Result<Status> {
         match self {
             Self::Run(args) => args.execute(),
+            Self::Check(args) => args.execute(),
             Self::Record(args) => args.execute(),
             Self::Report(args) => args.execute(),
             Self::Inspect(args) => args.execute(),
@@ -50,7 +53,16 @@ impl Cli {
 
 /// Runs `clearheap`, and returns its exit status.
 pub fn clearheap() -> c_int {
-    let status = Cli::parse().execute().unwrap_or_else(|error| {
+    exit_code(Cli::parse().execute())
+}
+
+/// Runs `clearheap-valgrind`. It returns only if no program is started.
+pub fn clearheap_valgrind() -> c_int {
+    exit_code(valgrind::execute())
+}
+
+fn exit_code(result: Result<Status>) -> c_int {
+    let status = result.unwrap_or_else(|error| {
         output::error(&error);
         error.status()
     });

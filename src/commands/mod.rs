@@ -1,5 +1,6 @@
 //! The subcommands. Each file holds one's `Args`, whose `execute` calls the code that does the work.
 
+pub mod check;
 pub mod gdb;
 pub mod inspect;
 pub mod install;

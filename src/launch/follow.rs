@@ -24,6 +24,11 @@ pub fn setup(mode: Mode) -> Setup {
     Setup { mode, socket, secret, sample: None, system_malloc: false, check: Default::default() }
 }
 
+/// Has `command` tell the probe its setup.
+pub fn hand_over(command: &mut Command, setup: Setup) -> &mut Command {
+    command.env(OsStr::from_bytes(Setup::VARIABLE.to_bytes()), setup.to_string())
+}
+
 /// Runs `command`, which preloads the probe, until it and all its descendants have ended.
 pub fn follow(
     parent: Parent,
@@ -33,8 +38,7 @@ pub fn follow(
 ) -> Result<ExitStatus> {
     const LOST: &str = "cannot follow the program";
     let mut collector = Collector::new(setup).context(LOST)?;
-    command.env(OsStr::from_bytes(Setup::VARIABLE.to_bytes()), setup.to_string());
-    let mut child = parent.spawn(command)?;
+    let mut child = parent.spawn(hand_over(command, setup))?;
 
     let (mut ended, mut has_told) = (None, false);
     while child.poll().context(LOST)? && !(child.status.is_some() && listener.is_done()) {

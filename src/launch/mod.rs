@@ -11,6 +11,7 @@ pub mod child;
 mod elf;
 pub mod follow;
 mod privilege;
+pub mod proc;
 mod program;
 mod script;
 mod search;
@@ -43,6 +44,11 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// `words` is not empty.
+    pub fn new(words: Vec<OsString>, no_children: bool) -> Self {
+        Self { no_children, words }
+    }
+
     /// A command that is known to load `library`, ready to spawn or [`exec`].
     pub fn command(self, library: &Library) -> Result<Command> {
         let mut command = Program::resolve(self.words, library)?.into_command();

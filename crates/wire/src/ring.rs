@@ -28,6 +28,8 @@ pub struct RingHeader {
     pub heard: AtomicU32,
     /// Whether the writer waits on `heard`.
     pub is_awaited: AtomicBool,
+    /// Unless it is 0, the reader wants the process to end with this status. It is set before `heard`.
+    pub exit_status: AtomicU32,
 }
 
 /// Keeps the two sides from writing to one cache line.

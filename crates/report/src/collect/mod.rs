@@ -9,6 +9,7 @@ mod process;
 mod socket;
 
 use std::io;
+use std::num::NonZeroU8;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
@@ -43,6 +44,11 @@ pub trait Listener {
         time: Timestamp,
         message: Message,
     );
+
+    /// The status with which the process is to end, when it next waits to be heard.
+    fn exit_status(&self, _process: &Self::Process) -> Option<NonZeroU8> {
+        None
+    }
 
     /// A look at the process, between messages: every few milliseconds, and before its end.
     fn look(&mut self, _process: &mut Self::Process, _look: Look) {}

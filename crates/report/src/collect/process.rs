@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::mem;
+use std::num::NonZeroU8;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
@@ -91,7 +92,8 @@ impl<L: Listener> Process<L> {
                 }
             }
         }
-        self.readers.iter().for_each(Reader::acknowledge);
+        let exit_status = listener.exit_status(&self.heard).map_or(0, NonZeroU8::get);
+        self.readers.iter().for_each(|reader| reader.acknowledge(exit_status));
         fullness
     }
 
@@ -163,8 +165,9 @@ impl Reader {
     }
 
     /// Tells the writer how far its messages have been heard.
-    fn acknowledge(&self) {
+    fn acknowledge(&self, exit_status: u8) {
         let header = self.ring().header;
+        header.exit_status.store(exit_status.into(), Relaxed);
         let heard = (self.total_words - (self.words.len() - self.next)) as u32;
         if header.heard.swap(heard, SeqCst) != heard && header.is_awaited.load(SeqCst) {
             wake(&header.heard);

@@ -83,6 +83,8 @@ records! {
         pub level: Level,
         /// Why translation cannot run.
         pub obstacle: Option<Obstacle>,
+        /// Whether it is the child of a `fork`, and has executed nothing since.
+        pub is_fork: bool,
     }
 
     /// A misuse of the heap.
@@ -164,6 +166,8 @@ records! {
         pub address: Option<Address>,
         /// Whether the refused access was a write, if that is known.
         pub writes: Option<bool>,
+        /// The bytes of the refused access, or 0 if that is not known.
+        pub size: usize,
         /// The function of libc that the checker was running for the program, or empty.
         pub function: &'a str,
         /// The thread that took it, and where it was.

@@ -1,0 +1,91 @@
+//! The user's own source files, and their lines.
+
+use std::collections::HashMap;
+use std::path::{Component, Path, PathBuf};
+use std::rc::Rc;
+use std::time::SystemTime;
+use std::{env, fs};
+
+use clearheap_text::printable;
+
+use crate::verdict::code::Code;
+
+/// Code under these is a compiler's or a library's, even where its source is installed.
+const FOREIGN_FOLDERS: [&str; 6] =
+    ["/usr/include/", "/usr/lib/", "/rustc/", "/rust/deps/", "/.rustup/", "/.cargo/registry/"];
+
+const MAX_FILE_BYTES: u64 = 64 << 20;
+const MAX_LINE_CHARACTERS: usize = 120;
+
+/// The files read so far.
+pub struct Sources {
+    here: PathBuf,
+    files: HashMap<String, Option<Source>>,
+}
+
+struct Source {
+    lines: Vec<String>,
+    modified: SystemTime,
+}
+
+pub struct Line {
+    pub text: String,
+    /// Whether the file is newer than the program, so that it may be another line by now.
+    pub is_doubtful: bool,
+}
+
+/// The source file of `code`, if the user wrote it.
+pub fn own_file(code: &Code) -> Option<&str> {
+    // Distributions build with relative paths.
+    let is_system = |(module, _): &(Rc<Path>, u64)| {
+        ["/usr/lib", "/usr/lib64", "/lib", "/lib64"].iter().any(|folder| module.starts_with(folder))
+    };
+    let file = code.file.as_deref().filter(|_| !code.module.as_ref().is_some_and(is_system))?;
+    FOREIGN_FOLDERS.iter().all(|folder| !file.contains(folder)).then_some(file)
+}
+
+impl Sources {
+    pub fn new() -> Self {
+        Self { here: env::current_dir().unwrap_or_default(), files: HashMap::new() }
+    }
+
+    /// The working folder.
+    pub fn here(&self) -> &Path {
+        &self.here
+    }
+
+    /// `file` without `..`, and relative if it lies in the working folder.
+    pub fn shorten(&self, file: &str) -> PathBuf {
+        let mut path = PathBuf::new();
+        for part in Path::new(file).components() {
+            match part {
+                Component::CurDir => {}
+                Component::ParentDir if path.file_name().is_some() => drop(path.pop()),
+                part => path.push(part),
+            }
+        }
+        path.strip_prefix(&self.here).unwrap_or(&path).into()
+    }
+
+    pub fn line(&mut self, code: &Code) -> Option<Line> {
+        let file = own_file(code)?;
+        let source = self.files.entry(file.into()).or_insert_with(|| read(file)).as_ref()?;
+        let line = source.lines.get(code.line?.checked_sub(1)? as usize)?.trim().replace('\t', " ");
+        let text = match line.char_indices().nth(MAX_LINE_CHARACTERS) {
+            Some((end, _)) => format!("{}…", &line[..end]),
+            None => line,
+        };
+        let built =
+            code.module.as_ref().and_then(|(path, _)| path.metadata().ok()?.modified().ok());
+        let is_doubtful = built.is_some_and(|built| built < source.modified);
+        Some(Line { text: printable(text.as_bytes()), is_doubtful })
+    }
+}
+
+fn read(file: &str) -> Option<Source> {
+    // A program compiled from standard input names a pipe or a terminal.
+    let about = fs::metadata(file).ok().filter(|it| it.is_file() && it.len() <= MAX_FILE_BYTES)?;
+    let bytes = fs::read(file).ok()?;
+    let lines = String::from_utf8_lossy(&bytes).lines().map(String::from).collect();
+    Some(Source { lines, modified: about.modified().ok()? })
+}

@@ -1,0 +1,136 @@
+//! A stack for a person: the user's own frames stand out, and the first shows its source line.
+//!
+//! ```text
+//!     … 4 frames in libraries
+//!     in std::vector<…>::push_back(int const&) (stl_vector.h:1287)
+//!     in fill (src/cart.cpp:12)
+//!         12 | items.push_back(item);
+//!     in main (src/main.cpp:30)
+//! ```
+
+use std::fmt::{self, Write};
+
+use clearheap_text::{BOLD, DIM, count, printable};
+
+use super::source::{Sources, own_file};
+use crate::verdict::code::{BELOW_MAIN, Code, Frame, Stack};
+
+/// The most frames of a brief stack.
+const BRIEF_FRAMES: usize = 10;
+/// Longer names lose their template arguments in a brief stack.
+const BRIEF_NAME: usize = 70;
+
+pub fn write(out: &mut String, stack: &Stack, sources: &mut Sources, is_full: bool) -> fmt::Result {
+    let is_own = |frame: &Frame| own_file(&frame.code).is_some();
+    let mut frames = stack.callers();
+    let last_own = frames.iter().rposition(is_own).filter(|_| !is_full);
+    if let Some(last) = last_own {
+        // What started the thread tells nothing. Rust's `main` has no source, like libc's code.
+        frames = &frames[..=last];
+    } else if let [callers @ .., _, last] = frames
+        && !is_full
+        && last.code.function.as_deref() == Some(BELOW_MAIN)
+    {
+        frames = &frames[..=callers.len()];
+    }
+    if frames.is_empty() {
+        return writeln!(out, "    {DIM}(no stack){DIM:#}");
+    }
+
+    let (mut room, mut left) = (if is_full { usize::MAX } else { BRIEF_FRAMES }, frames.len());
+    let mut has_line = false;
+    for mut run in frames.chunk_by(|a, b| is_own(a) == is_own(b)) {
+        // The last of a library's frames is the function that the user called.
+        if last_own.is_some() && !is_own(&run[0]) && run.len() > 3 && room > 0 {
+            let hidden = run.split_off(..run.len() - 1).unwrap_or_default().len();
+            writeln!(out, "    {DIM}… {} in libraries{DIM:#}", count(hidden as u64, "frame"))?;
+            left -= hidden;
+        }
+        for frame in run.iter().take(room) {
+            let is_culprit = !has_line && is_own(frame);
+            write_frame(out, frame, sources, is_culprit, is_full)?;
+            has_line |= is_culprit;
+            (room, left) = (room - 1, left - 1);
+        }
+    }
+    if left > 0 {
+        writeln!(out, "    {DIM}… {} more{DIM:#}", count(left as u64, "frame"))?;
+    }
+    Ok(())
+}
+
+fn write_frame(
+    out: &mut String,
+    frame: &Frame,
+    sources: &mut Sources,
+    is_culprit: bool,
+    is_full: bool,
+) -> fmt::Result {
+    let code = &*frame.code;
+    let name = match code.function.as_deref() {
+        Some(name) if !is_full && name.len() > BRIEF_NAME => without_arguments(name),
+        name => name.unwrap_or("??").into(),
+    };
+    let place = place(code, sources).unwrap_or_else(|| format!("{:#x}", frame.address));
+    let text = printable(format!("{name} ({place})").as_bytes());
+    if !is_culprit {
+        return writeln!(out, "    in {text}");
+    }
+    writeln!(out, "    in {BOLD}{text}{BOLD:#}")?;
+    if let (Some(line), Some(number)) = (sources.line(code), code.line) {
+        write!(out, "    {DIM}{number:>6} |{DIM:#} {}", line.text)?;
+        if line.is_doubtful {
+            write!(out, "  {DIM}(the file has changed since the build){DIM:#}")?;
+        }
+        writeln!(out)?;
+    }
+    Ok(())
+}
+
+fn place(code: &Code, sources: &Sources) -> Option<String> {
+    let own = own_file(code).map(|file| sources.shorten(file).display().to_string());
+    match (own.as_deref().or(code.file_name()), code.line) {
+        (Some(file), Some(line)) => Some(format!("{file}:{line}")),
+        (Some(file), None) => Some(file.into()),
+        (None, _) => {
+            let (path, offset) = code.module.as_ref()?;
+            Some(format!("{}+{offset:#x}", path.file_name()?.display()))
+        }
+    }
+}
+
+/// `std::map<…>::find(key)`. The brackets of Rust's `<T as Trait>` and of `operator<` stay.
+fn without_arguments(name: &str) -> String {
+    let (mut short, mut depth, mut previous) = (String::new(), 0, ' ');
+    for character in name.chars() {
+        let follows_name = previous.is_alphanumeric() || matches!(previous, '_' | ':');
+        match character {
+            '<' if depth > 0 => depth += 1,
+            '<' if follows_name && !short.ends_with("operator") => {
+                short += "<…>";
+                depth = 1;
+            }
+            '>' if depth > 0 && previous != '-' => depth -= 1,
+            _ if depth == 0 => short.push(character),
+            _ => {}
+        }
+        previous = character;
+    }
+    short
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_template_arguments_are_left_out() {
+        for (long, short) in [
+            ("std::map<a, b<c> >::find(d<e> const&)", "std::map<…>::find(d<…> const&)"),
+            ("a<b>::operator<<(int)", "a<…>::operator<<(int)"),
+            ("<a::B<fn() -> C> as D>::e::<F>", "<a::B<…> as D>::e::<…>"),
+        ] {
+            assert_eq!(without_arguments(long), short);
+        }
+    }
+}
