@@ -26,8 +26,10 @@ use crate::error::{Result, Status};
 enum Cli {
     Run(commands::run::Args),
     Check(commands::check::Args),
+    Explain(commands::explain::Args),
     Record(commands::record::Args),
     Report(commands::report::Args),
+    Replay(commands::replay::Args),
     Inspect(commands::inspect::Args),
     Layout(commands::layout::Args),
     Gdb(commands::gdb::Args),
@@ -40,8 +42,10 @@ impl Cli {
         match self {
             Self::Run(args) => args.execute(),
             Self::Check(args) => args.execute(),
+            Self::Explain(args) => args.execute(),
             Self::Record(args) => args.execute(),
             Self::Report(args) => args.execute(),
+            Self::Replay(args) => args.execute(),
             Self::Inspect(args) => args.execute(),
             Self::Layout(args) => args.execute(),
             Self::Gdb(args) => args.execute(),

@@ -62,12 +62,7 @@ impl Args {
         if self.from.zip(self.to).is_some_and(|(from, to)| from >= to) {
             return Err(Error::new(Status::Usage, "--from must be earlier than --to"));
         }
-        if let Some(path) =
-            self.pprof.iter().chain(&self.html).find(|path| Trace::open(path).is_ok())
-        {
-            let complaint = format!("{} is a trace, and would be overwritten", path.display());
-            return Err(Error::new(Status::Usage, complaint));
-        }
+        self.pprof.iter().chain(&self.html).try_for_each(|path| spare_trace(path))?;
         let trace = Trace::open(&self.trace).context(cannot_read(&self.trace))?;
         let mut profile = self.profile(&trace, &self.trace)?;
         if let Some(path) = &self.base {
@@ -131,11 +126,17 @@ impl Args {
     }
 }
 
-fn cannot_read(path: &Path) -> String {
+/// Refuses to write over a trace, which one slip of the arguments would do.
+pub(super) fn spare_trace(output: &Path) -> Result<()> {
+    let complaint = format!("{} is a trace, and would be overwritten", output.display());
+    if Trace::open(output).is_ok() { Err(Error::new(Status::Usage, complaint)) } else { Ok(()) }
+}
+
+pub(super) fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
 }
 
-fn warn_of_cut(path: &Path) {
+pub(super) fn warn_of_cut(path: &Path) {
     let path = path.display();
     output::warning(format!(
         "{path} is cut off, or still being written; all that is whole is shown"

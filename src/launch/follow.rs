@@ -21,7 +21,8 @@ const QUIET_WAIT: Duration = Duration::from_secs(1);
 pub fn setup(mode: Mode) -> Setup {
     // The standard library keys these hashes with the kernel's random bytes.
     let [socket, secret] = [0, 1].map(|number| RandomState::new().hash_one(number));
-    Setup { mode, socket, secret, sample: None, system_malloc: false, check: Default::default() }
+    let (check, window) = Default::default();
+    Setup { mode, socket, secret, sample: None, system_malloc: false, check, window }
 }
 
 /// Has `command` tell the probe its setup.

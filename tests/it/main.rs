@@ -2,11 +2,13 @@
 
 mod browser;
 mod cache;
+mod explain;
 mod heap;
 mod inspect;
 mod install;
 mod libraries;
 mod real_programs;
 mod refusals;
+mod replay;
 mod run;
 mod support;

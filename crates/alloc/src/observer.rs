@@ -65,7 +65,9 @@ pub enum Step {
     Probed(Span),
     /// A block that was waiting whole (in the tcache, a fastbin or a slab) was taken out.
     Reused { block: Block, from: Place },
-    /// A block was put to wait whole in the tcache, a fastbin or a slab.
+    /// A block was put in the tcache, on the stack for slots or else for chunks of this size.
+    Cached { block: Block, size: usize, with_slots: bool },
+    /// A block was put to wait whole in a fastbin or a slab.
     Kept { block: Block, to: Place },
     /// The tcache, which holds this many of its size, did not take the block that is being freed.
     Refused { held: usize },

@@ -37,6 +37,23 @@ pub enum Entry {
     Free,
 }
 
+impl Entry {
+    /// As a program spells it.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Malloc => "malloc",
+            Self::Calloc => "calloc",
+            Self::Realloc => "realloc",
+            Self::Memalign => "memalign",
+            Self::AlignedAlloc => "aligned_alloc",
+            Self::PosixMemalign => "posix_memalign",
+            Self::Valloc => "valloc",
+            Self::Pvalloc => "pvalloc",
+            Self::Free => "free",
+        }
+    }
+}
+
 /// What the C functions do once their arguments are checked. By default they use the heap.
 pub trait Malloc: 'static {
     /// The heap, which `mallopt`, `mallinfo` and their kin go to.

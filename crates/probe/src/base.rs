@@ -11,10 +11,12 @@ use clearheap_alloc::os::keeping_errno;
 use clearheap_alloc::os::message::die;
 use clearheap_malloc::{Entry, Malloc, life};
 
+use crate::witness::Witness;
+
 clearheap_alloc::process_heap! {
     /// The same heap as that of `libclearheap.so`.
     pub struct Own;
-    uses_break: true, observer: (), symbol: "clearheap_probe_tcache", start: life::register_first,
+    uses_break: true, observer: Witness, symbol: "clearheap_probe_tcache", start: life::register_first,
 }
 
 impl Malloc for Own {

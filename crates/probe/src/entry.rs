@@ -10,6 +10,7 @@ use clearheap_malloc::{Entry, Malloc};
 use clearheap_wire::Mode;
 
 use crate::base::{Own, System};
+use crate::explain::Explained;
 use crate::record::{Recorded, Sampled};
 use crate::setup;
 
@@ -50,6 +51,7 @@ routes! {
     Recorded => Recorded<Own>,
     RecordedSystem => Recorded<System>,
     SampledSystem => Sampled<System>,
+    Explained => Explained,
     Plain => Own,
 }
 
@@ -69,6 +71,7 @@ fn choose_route() {
             (Mode::Record, None, true) => Route::RecordedSystem,
             (Mode::Record, Some(_), false) => Route::Sampled,
             (Mode::Record, Some(_), true) => Route::SampledSystem,
+            (Mode::Explain, ..) => Route::Explained,
             (Mode::Check, ..) => Route::Plain,
         }
     });

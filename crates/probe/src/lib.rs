@@ -4,8 +4,9 @@
 //!
 //! ```text
 //!  entry             the C functions; each call goes to the mode that `setup` found
-//!  record            the modes
+//!  record, explain   the modes
 //!  base              the malloc that has the blocks: clearheap's, or the program's own
+//!  witness           the observer of clearheap's
 //!  link              each thread's ring to the command
 //!  unwind, modules   stacks, and the code that they lead into
 //!  watch, setup      blocks whose `free` matters; what the command asks for
@@ -15,6 +16,7 @@
 
 pub mod base;
 pub mod entry;
+mod explain;
 pub mod link;
 pub mod modules;
 mod record;
@@ -22,6 +24,7 @@ pub mod setup;
 pub mod system;
 pub mod unwind;
 pub mod watch;
+pub mod witness;
 
 #[doc(hidden)]
 pub use clearheap_malloc as malloc;

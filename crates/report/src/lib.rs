@@ -1,9 +1,11 @@
 //! What the command makes of the probe's messages: symbols, traces and reports.
 
 pub mod collect;
+pub mod explain;
 mod near;
 pub mod profile;
 pub mod record;
+pub mod replay;
 pub mod symbols;
 pub mod trace;
 pub mod verdict;

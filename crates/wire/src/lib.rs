@@ -13,10 +13,12 @@
 
 pub mod check;
 mod message;
+mod note;
 mod ring;
 mod setup;
 
 pub use self::message::{Allocation, Function, Message, Module, StackChange, Timestamp};
+pub use self::note::{Call, Note, Window};
 pub use self::ring::{Ring, RingHeader};
 pub use self::setup::{Datagram, Mode, Purpose, Setup};
 

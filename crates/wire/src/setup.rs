@@ -4,6 +4,7 @@ use core::ffi::CStr;
 use core::fmt::{self, Display};
 use core::num::NonZeroUsize;
 
+use crate::Window;
 use crate::check::Options;
 
 /// The subcommand that the probe works for.
@@ -13,10 +14,12 @@ pub enum Mode {
     Record,
     /// `clearheap check`.
     Check,
+    /// `clearheap explain`.
+    Explain,
 }
 
 impl Mode {
-    const ALL: &[Self] = &[Self::Record, Self::Check];
+    const ALL: &[Self] = &[Self::Record, Self::Check, Self::Explain];
 }
 
 /// The value of [`Setup::VARIABLE`].
@@ -34,6 +37,8 @@ pub struct Setup {
     pub system_malloc: bool,
     /// How to check.
     pub check: Options,
+    /// Which calls to explain.
+    pub window: Window,
 }
 
 impl Setup {
@@ -52,6 +57,7 @@ impl Setup {
             sample: NonZeroUsize::new(next()? as usize),
             system_malloc: next()? != 0,
             check: Options::from_bits(next()?)?,
+            window: Window { skip: next()?, limit: next()? },
         })
     }
 
@@ -67,10 +73,10 @@ impl Setup {
 
 impl Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { mode, socket, secret, sample, system_malloc, check } = *self;
+        let Self { mode, socket, secret, sample, system_malloc, check, window } = *self;
         let (mode, sample) = (mode as u8, sample.map_or(0, NonZeroUsize::get));
         write!(f, "{mode:x},{socket:x},{secret:x},{sample:x},{:x}", u8::from(system_malloc))?;
-        write!(f, ",{:x}", check.to_bits())
+        write!(f, ",{:x},{:x},{:x}", check.to_bits(), window.skip, window.limit)
     }
 }
 

@@ -4,7 +4,7 @@ use super::identify::Held;
 use super::{Heap, MISS, Tcache, warm};
 use crate::address::{Address, Block, Span};
 use crate::chunk::{Chunk, SizeWord};
-use crate::observer::{Observer, Place, Step, observe};
+use crate::observer::{Observer, Step, observe};
 use crate::os::System;
 use crate::os::message::Call;
 use crate::parts::class::{Class, Kind};
@@ -60,7 +60,7 @@ impl<S: System, O: Observer> Heap<S, O> {
     pub(super) fn push(&self, tcache: &Tcache, class: Class, block: Block, key: usize) -> bool {
         tcache.stack(class).push(block, || tcache.count_down(1)) && {
             Self::put_key(block, key);
-            observe!(Step::Kept { block, to: Place::Tcache });
+            observe!(class.cached(block));
             true
         }
     }

@@ -64,14 +64,14 @@ impl<S: System, O: Observer> Heap<S, O> {
         }
         self.clear_key(block);
         if O::is_watching() {
-            self.observe_refill(block, stack.blocks());
+            self.observe_refill(class, block, stack.blocks());
         }
         Some(block)
     }
 
-    fn observe_refill(&self, first: Block, kept: &[Word]) {
+    fn observe_refill(&self, class: Class, first: Block, kept: &[Word]) {
         for block in kept.iter().filter_map(|place| Block::at(Address(place.get()))) {
-            O::observe(Step::Kept { block, to: Place::Tcache });
+            O::observe(class.cached(block));
         }
         if self.page_map.slab(first.address()).is_some() {
             O::observe(Step::Reused { block: first, from: Place::Slab });

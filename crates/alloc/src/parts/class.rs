@@ -9,8 +9,10 @@
 #[cfg(test)]
 mod tests;
 
+use crate::address::Block;
 use crate::chunk::{self, ALIGN, HEADER, MIN_CHUNK};
 use crate::ladder::Ladder;
+use crate::observer::Step;
 
 type Medium = Ladder<3>;
 
@@ -126,6 +128,11 @@ impl Class {
             Kind::Small => MIN_CHUNK + (self.index() - FIRST_SMALL) * ALIGN,
             Kind::Medium => Medium::size(self.index() - LAST_SMALL) + HEADER,
         }
+    }
+
+    /// The step of putting `block` on its stack.
+    pub fn cached(self, block: Block) -> Step {
+        Step::Cached { block, size: self.size(), with_slots: self.kind() == Kind::Slot }
     }
 
     /// [`Class::size`], for a class of slots.

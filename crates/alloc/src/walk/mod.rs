@@ -13,7 +13,6 @@ use core::mem::offset_of;
 use core::{fmt, iter};
 
 pub use self::arena::{ArenaView, ChunkState, ChunkView, SlabView};
-pub use self::retell::tcache_size;
 pub use self::root::Root;
 use crate::address::{Address, Block, Span};
 pub use crate::arena::bins::bin_sizes;

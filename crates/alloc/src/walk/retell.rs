@@ -1,15 +1,9 @@
 //! A heap as it stands, in the observer's terms, for an onlooker who comes late.
 
-use super::{ArenaView, ChunkState, ChunkView, Memory, Result, Walk};
+use super::{ArenaView, Cached, ChunkState, ChunkView, Memory, Result, Walk};
 use crate::address::{Address, Block};
-use crate::chunk::{HEADER, SizeWord};
+use crate::chunk::{HEADER, SizeWord, WORD};
 use crate::observer::{Place, Step};
-use crate::parts::class::Class;
-
-/// The smallest chunk that shares a tcache's stack with one of `size` bytes, if any stack takes it.
-pub fn tcache_size(size: usize) -> Option<usize> {
-    Class::of_chunk(size).map(Class::size)
-}
 
 impl<M: Memory + ?Sized> Walk<'_, M> {
     /// Visits steps that lead from no heap to this one, each with the kernel id of the thread whose
@@ -24,8 +18,10 @@ impl<M: Memory + ?Sized> Walk<'_, M> {
         }
         for tcache in self.tcaches() {
             let tcache = tcache?;
-            self.cached(&tcache, |cached| {
-                visit(Step::Kept { block: cached.block, to: Place::Tcache }, tcache.tid);
+            self.cached(&tcache, |Cached { block, size, is_slot }| {
+                let with_slots =
+                    is_slot || SizeWord(self.word(block.address() - WORD)?).has(SizeWord::IS_SLOT);
+                visit(Step::Cached { block, size, with_slots }, tcache.tid);
                 Ok(())
             })?;
         }

@@ -12,5 +12,5 @@ pub use self::html::html;
 pub use self::json::json;
 pub use self::pprof::pprof;
 pub use self::text::text;
-pub use self::words::Seconds;
+pub use self::words::{Seconds, command_line};
 pub use super::sites::Extent;
