@@ -18,12 +18,11 @@ macro_rules! c_functions {
     )+};
 }
 
-/// Calls a function of [`tuning`](crate::tuning), or else its namesake in the malloc that really
-/// has the blocks.
+/// Calls `$name` in the malloc that really has the blocks, or if the heap has them, evaluates `$own`.
 #[doc(hidden)]
 #[macro_export]
-macro_rules! tune {
-    ($malloc:ty, $name:ident($($argument:ident),*)) => {{
+macro_rules! namesake_or {
+    ($malloc:ty, $name:ident($($argument:ident),*), $own:expr) => {{
         let name = const { $crate::c_name(concat!(stringify!($name), "\0")) };
         match <$malloc as $crate::Malloc>::namesake(name) {
             Some(function) => {
@@ -31,9 +30,22 @@ macro_rules! tune {
                     ::core::mem::transmute::<::core::ptr::NonNull<::core::ffi::c_void>, _>(function);
                 function($($argument),*)
             }
-            None => $crate::tuning::$name::<<$malloc as $crate::Malloc>::Heap>($($argument),*),
+            None => $own,
         }
     }};
+}
+
+/// Calls a function of [`tuning`](crate::tuning), or its namesake.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! tune {
+    ($malloc:ty, $name:ident($($argument:ident),*)) => {
+        $crate::namesake_or!(
+            $malloc,
+            $name($($argument),*),
+            $crate::tuning::$name::<<$malloc as $crate::Malloc>::Heap>($($argument),*)
+        )
+    };
 }
 
 /// Exports glibc's whole malloc interface over a [`Malloc`](crate::Malloc), with the heap's root, a
@@ -54,18 +66,18 @@ macro_rules! export_malloc {
             type Pointer = *mut c_void;
 
             $crate::c_functions! {
-                malloc | __libc_malloc (size: usize) -> Pointer { c::malloc::<M>(size) }
-                free | cfree | __libc_free | __libc_cfree (block: Pointer) -> () { c::free::<M>(block) }
+                malloc (size: usize) -> Pointer { c::malloc::<M>(size) }
+                free | cfree | __libc_cfree (block: Pointer) -> () { c::free::<M>(block) }
                 free_sized (block: Pointer, _: usize) -> () { c::free::<M>(block) }
                 free_aligned_sized (block: Pointer, _: usize, _: usize) -> () { c::free::<M>(block) }
-                calloc | __libc_calloc (count: usize, size: usize) -> Pointer { c::calloc::<M>(count, size) }
-                realloc | __libc_realloc (block: Pointer, size: usize) -> Pointer {
+                calloc (count: usize, size: usize) -> Pointer { c::calloc::<M>(count, size) }
+                realloc (block: Pointer, size: usize) -> Pointer {
                     c::realloc::<M>(block, size)
                 }
                 reallocarray (block: Pointer, count: usize, size: usize) -> Pointer {
                     c::reallocarray::<M>(block, count, size)
                 }
-                memalign | __libc_memalign (align: usize, size: usize) -> Pointer {
+                memalign (align: usize, size: usize) -> Pointer {
                     c::memalign::<M>(align, size)
                 }
                 aligned_alloc (align: usize, size: usize) -> Pointer { c::aligned_alloc::<M>(align, size) }
@@ -75,6 +87,23 @@ macro_rules! export_malloc {
                 valloc | __libc_valloc (size: usize) -> Pointer { c::valloc::<M>(size) }
                 pvalloc | __libc_pvalloc (size: usize) -> Pointer { c::pvalloc::<M>(size) }
                 malloc_usable_size (block: Pointer) -> usize { c::malloc_usable_size::<M>(block) }
+
+                // A malloc that wraps glibc's calls these, and must not be called again.
+                __libc_malloc (size: usize) -> Pointer {
+                    $crate::namesake_or!(M, __libc_malloc(size), c::malloc::<M>(size))
+                }
+                __libc_free (block: Pointer) -> () {
+                    $crate::namesake_or!(M, __libc_free(block), c::free::<M>(block))
+                }
+                __libc_calloc (count: usize, size: usize) -> Pointer {
+                    $crate::namesake_or!(M, __libc_calloc(count, size), c::calloc::<M>(count, size))
+                }
+                __libc_realloc (block: Pointer, size: usize) -> Pointer {
+                    $crate::namesake_or!(M, __libc_realloc(block, size), c::realloc::<M>(block, size))
+                }
+                __libc_memalign (align: usize, size: usize) -> Pointer {
+                    $crate::namesake_or!(M, __libc_memalign(align, size), c::memalign::<M>(align, size))
+                }
 
                 mallopt | __libc_mallopt (number: c_int, value: c_int) -> c_int {
                     $crate::tune!(M, mallopt(number, value))

@@ -65,7 +65,7 @@ pub trait Malloc: 'static {
     /// Runs in the library's constructor, once the heap has started. Calls may come before it.
     fn start() {}
 
-    /// The function that is to answer for `mallopt` or one of its kin, if the heap is not.
+    /// The function that is to answer for `mallopt`, `__libc_malloc` or their kin, if the heap is not.
     #[inline(always)]
     fn namesake(_: &CStr) -> Option<NonNull<c_void>> {
         None

@@ -33,7 +33,13 @@ struct Functions {
     posix_memalign: unsafe extern "C" fn(*mut Pointer, usize, usize) -> c_int,
     free: unsafe extern "C" fn(Pointer),
     usable_size: unsafe extern "C" fn(Pointer) -> usize,
+    /// One for each of [`INNER_NAMES`].
+    inner: [Option<NonNull<c_void>>; INNER_NAMES.len()],
 }
+
+/// A malloc that wraps glibc's calls these on every request, when it is too late to look them up.
+const INNER_NAMES: [&CStr; 5] =
+    [c"__libc_malloc", c"__libc_free", c"__libc_calloc", c"__libc_realloc", c"__libc_memalign"];
 
 type Pointer = *mut c_void;
 
@@ -53,9 +59,7 @@ impl System {
         /// # Safety
         /// `F` is the function's type.
         unsafe fn function<F>(name: &CStr) -> F {
-            let Some(address) = System::namesake(name) else {
-                die(format_args!("no {name:?} found"))
-            };
+            let Some(address) = look_up(name) else { die(format_args!("no {name:?} found")) };
             // SAFETY: the caller's promise.
             unsafe { transmute_copy(&address) }
         }
@@ -68,6 +72,7 @@ impl System {
                 posix_memalign: function(c"posix_memalign"),
                 free: function(c"free"),
                 usable_size: function(c"malloc_usable_size"),
+                inner: INNER_NAMES.map(look_up),
             }));
         }
     }
@@ -79,12 +84,19 @@ impl System {
     }
 }
 
+fn look_up(name: &CStr) -> Option<NonNull<c_void>> {
+    // SAFETY: the name is a C string.
+    NonNull::new(keeping_errno(|| unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) }))
+}
+
 impl Malloc for System {
     type Heap = Own;
 
     fn namesake(name: &CStr) -> Option<NonNull<c_void>> {
-        // SAFETY: the name is a C string.
-        NonNull::new(keeping_errno(|| unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) }))
+        match INNER_NAMES.iter().position(|&inner| inner == name) {
+            Some(index) => Self::functions().inner[index],
+            None => look_up(name),
+        }
     }
 
     #[inline(always)]
