@@ -92,7 +92,7 @@ impl<'a> Ring<'a> {
 
     /// For the writer: appends a message, for which there must be room.
     #[inline(always)]
-    pub fn write(&self, time: Timestamp, message: &Message) {
+    pub fn write(self, time: Timestamp, message: &Message) {
         let mut written = self.header.written.0.load(Relaxed);
         message.encode(time, |word| {
             self.word(written).store(word, Relaxed);

@@ -10,7 +10,7 @@ mod seat;
 mod socket;
 mod writer;
 
-use clearheap_wire::{Message, Module, StackChange};
+use clearheap_wire::{CodeAddress, Message, Module, StackChange};
 
 pub use self::countdown::Countdown;
 use self::seat::{Seat, State};
@@ -57,7 +57,9 @@ impl Thread {
     /// Sends the message that `with` makes of the program's stack.
     #[inline(always)]
     pub fn send_with_stack(&mut self, with: impl for<'a> FnOnce(StackChange<'a>) -> Message<'a>) {
-        let stack = self.unwinder.capture(&Registers::here()).without_probe();
+        let mut registers = Registers::at(CodeAddress(0));
+        registers.move_here();
+        let stack = self.unwinder.capture(&registers).without_probe();
         if self.announced != modules::count() {
             announce_modules(&mut self.writer, &mut self.announced);
         }

@@ -148,8 +148,12 @@ impl Unwinder {
             let ended = |whole| Some(Walk { fresh: fresh + 1, reused: 0, whole });
             let rule = Rule::at(address);
             let (cfa, relied_fp) = match rule.kind() {
-                Kind::FromSp => (rule.cfa(sp), Step::ANY_FP),
-                Kind::FromFp => (rule.cfa(fp), fp),
+                // One arm for the common kinds, so that they take no indirect jump.
+                kind @ (Kind::FromSp | Kind::FromFp) => {
+                    let (base, relied_fp) =
+                        select_unpredictable(kind == Kind::FromFp, (fp, fp), (sp, Step::ANY_FP));
+                    (rule.cfa(base), relied_fp)
+                }
                 Kind::Realigned => match self.memory.read(rule.cfa(fp)) {
                     Some(cfa) => (Address(cfa), Step::NO_FP),
                     None => return ended(false),

@@ -24,8 +24,15 @@ impl Registers {
     /// The calling function's own frame, which must still be live when it is unwound.
     #[inline(always)]
     pub fn here() -> Self {
-        let mut values = [0; arch::COUNT];
-        Self { address: CodeAddress(arch::store(&mut values)), values }
+        let mut registers = Self::at(CodeAddress(0));
+        registers.move_here();
+        registers
+    }
+
+    /// The same in place, which spares a copy.
+    #[inline(always)]
+    pub fn move_here(&mut self) {
+        self.address = CodeAddress(arch::store(&mut self.values));
     }
 
     /// Sets a register by its DWARF number. Only integer registers are kept.

@@ -7,6 +7,7 @@
 //!
 //! Names are found while the program runs, because its files may be gone afterwards.
 
+mod blocks;
 mod code;
 mod namer;
 mod output;

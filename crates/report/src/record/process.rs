@@ -6,12 +6,12 @@ use std::num::NonZeroU64;
 use clearheap_alloc::address::Address;
 use clearheap_wire::{Function, Message};
 
+use super::blocks::{Blocks, Live};
 use super::code::Code;
 use super::stacks::{Lineage, Stacks};
 use crate::collect::{Look, RingId};
-use crate::near::NearMap;
 use crate::trace::events::Encoder;
-use crate::trace::{Allocation, Amount, BlockNumber, Ending, Event, ProcessNumber, Time, schema};
+use crate::trace::{Allocation, Amount, Ending, Event, ProcessNumber, Time, schema};
 
 /// The time is written when it has moved on this far.
 const TIME_STEP: Time = Time(100);
@@ -26,10 +26,10 @@ pub struct Process {
     threads: Vec<Thread>,
     /// Whose events are being written.
     current: Option<RingId>,
-    blocks: NearMap<Live>,
+    blocks: Blocks,
     allocations: f64,
-    live_bytes: f64,
-    peak_bytes: f64,
+    live_bytes: u64,
+    peak_bytes: u64,
     resident: u64,
     missed: u32,
 }
@@ -43,18 +43,6 @@ struct Thread {
     reallocating: Option<(Address, Live)>,
 }
 
-#[derive(Clone, Copy)]
-struct Live {
-    number: BlockNumber,
-    bytes: f64,
-}
-
-/// Blocks lie 16 bytes apart or more, but for the smallest of some mallocs.
-#[inline]
-fn key(block: Address) -> u64 {
-    (block.0 as u64).rotate_right(4)
-}
-
 impl Process {
     pub(super) fn new(number: ProcessNumber, pid: u32, interval: Option<NonZeroU64>) -> Self {
         Self {
@@ -66,10 +54,10 @@ impl Process {
             stacks: Stacks::default(),
             threads: Vec::new(),
             current: None,
-            blocks: NearMap::default(),
+            blocks: Blocks::default(),
             allocations: 0.0,
-            live_bytes: 0.0,
-            peak_bytes: 0.0,
+            live_bytes: 0,
+            peak_bytes: 0,
             resident: 0,
             missed: 0,
         }
@@ -84,16 +72,16 @@ impl Process {
         match message {
             Message::Allocated(allocation) => self.allocate(ring, time, allocation, code),
             Message::Freeing(block) => {
-                if let Some(live) = self.blocks.remove(&key(block)) {
+                if let Some(live) = self.blocks.remove(block) {
                     self.free(ring, time, live);
                 }
             }
             Message::Reallocating(block) => {
                 self.threads[ring.0].reallocating =
-                    self.blocks.remove(&key(block)).map(|live| (block, live));
+                    self.blocks.remove(block).map(|live| (block, live));
             }
             Message::Reallocated { kept } => match self.threads[ring.0].reallocating.take() {
-                Some((block, live)) if kept => _ = self.blocks.insert(key(block), live),
+                Some((block, live)) if kept => _ = self.blocks.insert(block, live),
                 Some((_, live)) => self.free(ring, time, live),
                 None => {}
             },
@@ -123,9 +111,8 @@ impl Process {
         let (block, size, points) =
             (self.events.next_block(), call.size as u64, call.points.max(1));
         let amount = Amount::of(size, points, self.interval);
-        if let Some(unseen) =
-            self.blocks.insert(key(call.block), Live { number: block, bytes: amount.bytes })
-        {
+        let bytes = if self.interval.is_some() { amount.bytes as u64 } else { size };
+        if let Some(unseen) = self.blocks.insert(call.block, Live { number: block, bytes }) {
             // Its address is in use again, so it was freed in some way that the probe did not see.
             self.free(ring, time, unseen);
         }
@@ -137,7 +124,8 @@ impl Process {
             Function::Realloc => (None, thread.reallocating.take().map(|(_, old)| old)),
             Function::Malloc | Function::Calloc => (None, None),
         };
-        self.live_bytes += amount.bytes - old.map_or(0.0, |old| old.bytes);
+        self.live_bytes =
+            self.live_bytes.wrapping_add(bytes).wrapping_sub(old.map_or(0, |old| old.bytes));
         self.peak_bytes = self.peak_bytes.max(self.live_bytes);
         self.allocations += amount.blocks;
 
@@ -155,7 +143,7 @@ impl Process {
 
     #[inline(always)]
     fn free(&mut self, ring: RingId, time: Time, live: Live) {
-        self.live_bytes -= live.bytes;
+        self.live_bytes = self.live_bytes.wrapping_sub(live.bytes);
         self.enter(ring, time);
         self.events.push(Event::Freed(live.number));
     }
@@ -205,7 +193,7 @@ impl Process {
     pub(super) fn news(&self, ending: Ending) -> schema::Process {
         schema::Process {
             allocations: self.allocations.round() as u64,
-            peak_bytes: self.peak_bytes as u64,
+            peak_bytes: self.peak_bytes,
             missed_calls: self.missed.into(),
             ending: ending as u32,
             ..Default::default()

@@ -11,13 +11,25 @@ use crate::symbols::FileAddress;
 use crate::trace::events::Encoder;
 use crate::trace::{Event, Location, LocationId, ModuleId, StackId};
 
-#[derive(Default)]
 pub struct Stacks {
     /// By their start.
     loaded: BTreeMap<Address, Loaded>,
     /// Valid until a module takes another's place.
     locations: HashMap<CodeAddress, LocationId>,
     children: HashMap<(StackId, LocationId), StackId>,
+    /// For each stack. Most have one child, and were made just before it, so following these
+    /// reads memory in order where `children` would miss the CPU's cache for every frame.
+    last_children: Vec<LastChild>,
+    /// It rises with each module, which may take the place of other code. Zero is none.
+    generation: u32,
+}
+
+/// Where the last step from a stack led.
+#[derive(Clone, Copy, Default)]
+struct LastChild {
+    address: CodeAddress,
+    generation: u32,
+    stack: StackId,
 }
 
 struct Loaded {
@@ -30,6 +42,19 @@ struct Loaded {
 /// A ring's previous stack, and all its ancestors but the empty one, outermost first.
 #[derive(Default)]
 pub struct Lineage(Vec<StackId>);
+
+impl Default for Stacks {
+    fn default() -> Self {
+        let (loaded, locations, children) = Default::default();
+        Self {
+            loaded,
+            locations,
+            children,
+            last_children: vec![LastChild::default()],
+            generation: 1,
+        }
+    }
+}
 
 impl Stacks {
     pub fn load(&mut self, module: Module, code: &mut Code) {
@@ -44,6 +69,7 @@ impl Stacks {
             self.loaded.remove(&start);
         }
         self.locations.retain(|address, _| !span.contains(Address(address.0)));
+        self.generation += 1;
         let id = code.module(path, build_id);
         self.loaded.insert(span.start, Loaded { number, end: span.end, bias, id });
     }
@@ -60,18 +86,33 @@ impl Stacks {
         lineage.0.truncate(change.shared.into());
         let mut stack = lineage.0.last().copied().unwrap_or(StackId::EMPTY);
         for &address in change.fresh.iter().rev().take(MAX_DEPTH) {
-            let location = match self.locations.get(&address) {
-                Some(&location) => location,
-                None => self.locate(address, code),
-            };
-            let parent = stack;
-            stack = *self.children.entry((parent, location)).or_insert_with(|| {
-                let new = events.next_stack();
-                events.push(Event::Stack { parent, location });
-                new
-            });
+            let last = self.last_children[stack.index()];
+            let is_same = last.address == address && last.generation == self.generation;
+            stack = if is_same { last.stack } else { self.child(stack, address, code, events) };
             lineage.0.push(stack);
         }
+        stack
+    }
+
+    fn child(
+        &mut self,
+        parent: StackId,
+        address: CodeAddress,
+        code: &mut Code,
+        events: &mut Encoder,
+    ) -> StackId {
+        let location = match self.locations.get(&address) {
+            Some(&location) => location,
+            None => self.locate(address, code),
+        };
+        let stack = *self.children.entry((parent, location)).or_insert_with(|| {
+            let new = events.next_stack();
+            events.push(Event::Stack { parent, location });
+            self.last_children.push(LastChild::default());
+            new
+        });
+        self.last_children[parent.index()] =
+            LastChild { address, generation: self.generation, stack };
         stack
     }
 

@@ -6,7 +6,7 @@
 use std::mem;
 use std::num::NonZeroU64;
 
-use prost::encoding::{decode_varint, encode_varint};
+use prost::encoding::decode_varint;
 
 use super::schema::Batch;
 use super::{Allocation, BlockNumber, Event, LocationId, StackId, Time};
@@ -142,9 +142,14 @@ impl Encoder {
         self.varint(operand << 3 | operation);
     }
 
-    #[inline]
-    fn varint(&mut self, value: u64) {
-        encode_varint(value, &mut self.batch.events);
+    /// prost's own is a call for each, and goes through `BufMut`.
+    #[inline(always)]
+    fn varint(&mut self, mut value: u64) {
+        while value >= 0x80 {
+            self.batch.events.push(value as u8 | 0x80);
+            value >>= 7;
+        }
+        self.batch.events.push(value as u8);
     }
 }
 
