@@ -15,6 +15,7 @@ mod markdown;
 mod options;
 mod patterns;
 mod programs;
+mod recording;
 mod redis;
 mod scaling;
 mod startup;
@@ -35,7 +36,7 @@ use options::Options;
 type Report = fn(&Harness) -> Result<()>;
 
 /// The sets that run only when a filter names them.
-const ON_REQUEST: [(&str, Report); 8] = [
+const ON_REQUEST: [(&str, Report); 9] = [
     ("static", linked::report),
     ("operators", variants::operators),
     ("global", crates::global),
@@ -43,6 +44,7 @@ const ON_REQUEST: [(&str, Report); 8] = [
     ("fit", variants::fit),
     ("threads", variants::threads),
     ("latency", latency::report),
+    ("record", recording::report),
     ("tenfold", tenfold::report),
 ];
 
@@ -66,7 +68,7 @@ fn run_sets(options: Options) -> Result<()> {
         "Allocation patterns",
         &patterns::workloads(&harness, "patterns")?,
     )?;
-    comparison::report(&harness, "Real programs", &programs::workloads(&harness)?)?;
+    comparison::report(&harness, "Real programs", &programs::workloads(&harness, "programs")?)?;
     startup::report(&harness)?;
     redis::report(&harness)?;
     scaling::report(&harness)?;

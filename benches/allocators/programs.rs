@@ -65,10 +65,10 @@ const PROGRAMS: &[Program] = &[
     },
 ];
 
-pub fn workloads(harness: &Harness) -> Result<Vec<Workload>> {
+pub fn workloads(harness: &Harness, set: &str) -> Result<Vec<Workload>> {
     let mut workloads = Vec::new();
     for program in PROGRAMS {
-        let name = format!("programs/{}", program.name);
+        let name = format!("{set}/{}", program.name);
         if !harness.selects(&name) {
             continue;
         }

@@ -51,6 +51,12 @@ impl Workload {
         self.complete(Command::new(&self.program))
     }
 
+    /// As the last arguments of `tool`.
+    pub fn command_under(&self, mut tool: Command) -> Command {
+        tool.arg(&self.program);
+        self.complete(tool)
+    }
+
     pub fn command_on(&self, allocator: &Allocator) -> Command {
         let program = self.program_on(allocator);
         let mut command = self.complete(match &allocator.glibc {
