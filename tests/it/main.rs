@@ -8,6 +8,7 @@ mod inspect;
 mod install;
 mod libraries;
 mod real_programs;
+mod record;
 mod refusals;
 mod replay;
 mod run;
