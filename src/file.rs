@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::Path;
 
 use tempfile::NamedTempFile;
@@ -11,12 +11,25 @@ use tempfile::NamedTempFile;
 ///
 /// No reader sees a part of it, and a process that has mapped the old file keeps that one.
 pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    replace_with_mode(path, bytes, 0o644)
+}
+
+/// As [`replace`], with other permissions.
+pub fn replace_with_mode(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     let folder = path.parent().expect("a file lies in a folder");
     create_folders(folder)?;
     let mut file = NamedTempFile::new_in(folder)?;
     file.write_all(bytes)?;
-    file.as_file().set_permissions(Permissions::from_mode(0o644))?;
+    file.as_file().set_permissions(Permissions::from_mode(mode))?;
     file.persist(path)?;
+    Ok(())
+}
+
+/// Puts a symbolic link to `target` in the place of `path`.
+pub fn replace_with_link(path: &Path, target: &Path) -> io::Result<()> {
+    let folder = path.parent().expect("a link lies in a folder");
+    create_folders(folder)?;
+    tempfile::Builder::new().make_in(folder, |link| symlink(target, link))?.persist(path)?;
     Ok(())
 }
 

@@ -27,6 +27,7 @@ use crate::{embedded, output};
 /// sought when each exits. Build with -g to see source lines.
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP, mut_arg("words", |words| words.required(false)))]
+#[command(override_usage = USAGE)]
 #[command(group(clap::ArgGroup::new("subject").args(["words", "scan"]).required(true)))]
 pub struct Args {
     /// End a process at its first fault
@@ -83,6 +84,9 @@ pub struct Args {
     #[command(flatten)]
     launch: Launch,
 }
+
+const USAGE: &str =
+    "clearheap check [OPTIONS] [--] <PROGRAM>...\n       clearheap check --scan <PID>";
 
 const AFTER_HELP: &str = "\
 KINDS is all, none, or a list of definite, indirect, possible and reachable.

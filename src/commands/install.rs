@@ -9,7 +9,7 @@ use crate::error::{Result, Status};
 use crate::install::Layout;
 use crate::output;
 
-/// Install the libraries, the header, pkg-config files, man pages and shell completions
+/// Install the libraries, the header, pkg-config files, clearheap-valgrind, man pages and completions
 ///
 /// Prints the path of each file. It is safe to install over a library that programs are using: they
 /// keep the old one. If DESTDIR is set, the files are written below it, for packaging.

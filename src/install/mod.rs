@@ -1,6 +1,8 @@
 //! What `clearheap install` lays out.
 //!
 //! ```text
+//! PREFIX/bin/clearheap-valgrind
+//! PREFIX/libexec/clearheap/valgrind            a link to it
 //! PREFIX/include/clearheap.h
 //! PREFIX/lib/libclearheap.{so,a}
 //! PREFIX/lib/pkgconfig/clearheap{,-static}.pc
@@ -9,6 +11,7 @@
 
 mod manual;
 mod pkg_config;
+mod valgrind;
 
 use std::path::{self, Path, PathBuf};
 
@@ -34,12 +37,16 @@ impl Layout {
     /// Writes every file, below `destdir` if there is one, and returns their paths.
     pub fn install(&self, cli: clap::Command, destdir: Option<&Path>) -> Result<Vec<PathBuf>> {
         let root = path::absolute(destdir.unwrap_or(Path::new("/"))).context("bad DESTDIR")?;
+        let staged =
+            |path: &Path| root.join(path.strip_prefix("/").expect("the layout is absolute"));
         let write = |(path, bytes): File| {
-            let path = root.join(path.strip_prefix("/").expect("the layout is absolute"));
+            let path = staged(&path);
             file::replace(&path, &bytes).context(format!("cannot write {}", path.display()))?;
             Ok(path)
         };
-        self.files(cli)?.into_iter().map(write).collect()
+        let mut written = self.files(cli)?.into_iter().map(write).collect::<Result<Vec<_>>>()?;
+        written.extend(valgrind::install(&staged(&self.prefix))?);
+        Ok(written)
     }
 
     fn files(&self, cli: clap::Command) -> Result<Vec<File>> {

@@ -27,6 +27,9 @@ use crate::error::{Context, Error, Result, Status};
 use crate::launch::{self, Launch, follow};
 use crate::{embedded, output};
 
+/// What `--help` prints.
+pub const HELP: &str = include_str!("help.txt");
+
 /// valgrind takes faults for the same if this many of their frames are.
 const FAULT_CONTEXT: usize = 4;
 
@@ -44,7 +47,7 @@ pub fn execute() -> Result<Status> {
             return Err(usage("no program is named; see --help"));
         }
         Request::Check => settings.settle().map_err(usage)?,
-        Request::Help => return print(include_str!("help.txt")),
+        Request::Help => return print(HELP),
         Request::Version => {
             let ours = env!("CARGO_PKG_VERSION");
             return print(&format!("valgrind-{VERSION} (compatible; clearheap-valgrind {ours})\n"));

@@ -27,6 +27,7 @@ fn every_file_is_listed_and_readable_whatever_the_umask() {
         "lib/pkgconfig/clearheap-static.pc",
         "share/man/man1/clearheap.1",
         "share/man/man1/clearheap-run.1",
+        "share/man/man1/clearheap-valgrind.1",
         "share/bash-completion/completions/clearheap",
         "share/fish/vendor_completions.d/clearheap.fish",
         "share/zsh/site-functions/_clearheap",
@@ -36,6 +37,17 @@ fn every_file_is_listed_and_readable_whatever_the_umask() {
         assert_eq!(path.metadata().unwrap().mode() & 0o777, 0o644, "{file}");
         assert_eq!(path.parent().unwrap().metadata().unwrap().mode() & 0o777, 0o755, "{file}");
     }
+}
+
+#[test]
+fn a_link_named_valgrind_lies_off_the_usual_path() {
+    let prefix = scratch();
+    for _again in 0..2 {
+        install(prefix.path()).success().stdout_has("libexec/clearheap/valgrind\n");
+    }
+    assert!(!prefix.path().join("bin/valgrind").exists());
+    let mut link = Command::new(prefix.path().join("libexec/clearheap/valgrind"));
+    link.arg("--version").run().success().stdout_has("clearheap-valgrind");
 }
 
 #[test]
@@ -103,7 +115,11 @@ fn man_shows_the_pages_without_complaint() {
     }
     let prefix = scratch();
     install(prefix.path()).success();
-    for (page, text) in [("clearheap", "clearheap-run(1)"), ("clearheap-run", "--tcache-count")] {
+    for (page, text) in [
+        ("clearheap", "clearheap-run(1)"),
+        ("clearheap-valgrind", "--leak-check"),
+        ("clearheap-run", "--tcache-count"),
+    ] {
         let mut man = Command::new("man");
         man.args(["--warnings", "-M"]).arg(prefix.path().join("share/man")).arg(page);
         assert_eq!(man.env("LC_ALL", "C").run().success().stdout_has(text).stderr, "");
