@@ -37,7 +37,7 @@ impl<S: System, O: Observer> Heap<S, O> {
     /// The fast path: a block of a hot size, if `tcache` has one.
     #[inline(always)]
     pub fn allocate_cached(&self, tcache: &Tcache, size: usize) -> Option<Block> {
-        self.pop(tcache, Class::hot_for(size)?)
+        self.pop(tcache, Class::hot_for(size)?, ALIGN)
     }
 
     /// The fast path for an alignment, a power of two, above the usual.
@@ -48,7 +48,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         size: usize,
         align: usize,
     ) -> Option<Block> {
-        self.pop_aligned(tcache, Class::aligned_slot_for(size, align)?, align)
+        self.pop(tcache, Class::aligned_slot_for(size, align)?, align)
     }
 
     /// A block of `size` bytes, aligned to `align`, which is a power of two.
@@ -74,8 +74,9 @@ impl<S: System, O: Observer> Heap<S, O> {
     }
 
     #[inline(always)]
-    pub(super) fn pop(&self, tcache: &Tcache, class: Class) -> Option<Block> {
-        let block = tcache.stack(class).pop()?;
+    fn pop(&self, tcache: &Tcache, class: Class, align: usize) -> Option<Block> {
+        let is_aligned = |block: Block| align == ALIGN || block.address().is_aligned(align);
+        let block = tcache.stack(class).pop_if(is_aligned)?;
         self.clear_key(block);
         observe!(Step::Reused { block, from: Place::Tcache });
         Some(block)
@@ -102,7 +103,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         size: usize,
         align: usize,
     ) -> Option<Found> {
-        if let Some(block) = self.pop_aligned(tcache, slots, align) {
+        if let Some(block) = self.pop(tcache, slots, align) {
             return Some(block.into());
         }
         let heat = &self.heat[slots.index()];
@@ -114,7 +115,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         }
         let request = Request { size: chunk::size_for(size), align };
         if let Some(class) = Class::of_chunk(request.size) {
-            if let Some(block) = self.pop_aligned(tcache, class, align) {
+            if let Some(block) = self.pop(tcache, class, align) {
                 warm(HIT);
                 return Some(block.into());
             }
@@ -137,19 +138,13 @@ impl<S: System, O: Observer> Heap<S, O> {
             && class.kind() == Kind::Medium
             && warm(&self.heat[class.index()], 0)
         {
-            if let Some(block) = self.pop_aligned(tcache, class, align) {
+            if let Some(block) = self.pop(tcache, class, align) {
                 return Some(block.into());
             }
             self.adapt(tcache, class, Miss::Empty);
             request.size = class.size();
         }
         self.find_chunk(tcache, request, zeroed)
-    }
-
-    #[inline(always)]
-    fn pop_aligned(&self, tcache: &Tcache, class: Class, align: usize) -> Option<Block> {
-        tcache.stack(class).peek().filter(|block| block.address().is_aligned(align))?;
-        self.pop(tcache, class)
     }
 
     #[inline(never)]

@@ -9,7 +9,8 @@ use crate::os::System;
 use crate::os::message::Call;
 use crate::parts::class::{Class, Kind};
 use crate::parts::relaxed::Word;
-use crate::parts::tcache::{MAX_CAPACITY, Miss};
+use crate::parts::stack::MAX_CAPACITY;
+use crate::parts::tcache::Miss;
 
 /// All tcaches together may reserve this much, and an eighth of the bytes in use.
 const SHARED_BUDGET: usize = 4 << 20;
@@ -67,9 +68,8 @@ impl<S: System, O: Observer> Heap<S, O> {
             let larger = capacity.next_power_of_two().max(MIN_ROOM);
             let pool = &mut self.threads.lock().pool;
             let Some(array) = pool.take::<Word>(&self.system, bytes(larger)) else { return };
-            let (old, blocks) = (Address(stack.blocks.get()), stack.blocks());
-            stack.blocks.set(Address::of(array.as_ptr()).0);
-            stack.keep(blocks);
+            let old = stack.bottom();
+            stack.move_to(Address::of(array.as_ptr()));
             if let Some(old) = NonNull::new(old.as_ptr::<Word>()) {
                 // SAFETY: it came from this pool with that room, and the stack has left it.
                 unsafe { pool.give(old, bytes(room.get().into())) };

@@ -10,21 +10,24 @@ use crate::os::System;
 use crate::os::message::Call;
 use crate::parts::class::Class;
 use crate::parts::relaxed::Word;
+use crate::parts::stack::block_in;
 
-/// Offers `take` each block, and moves those that it leaves to the front. Says how many it left.
+/// Offers `take` each block and all from there on. It says how many of those it took, and a block
+/// that it leaves moves to the front. Says how many were left.
 #[inline(always)]
 fn sift(
     blocks: &[Word],
-    mut take: impl FnMut(Block) -> Result<bool, Fault>,
+    mut take: impl FnMut(Block, &[Word]) -> Result<usize, Fault>,
 ) -> Result<usize, Fault> {
-    let mut left = 0;
-    for place in blocks {
-        // SAFETY: a stack holds only blocks.
-        let block = unsafe { Block::at_unchecked(Address(place.get())) };
-        if !take(block)? {
+    let (mut left, mut next) = (0, 0);
+    while let Some(rest @ [first, ..]) = blocks.get(next..) {
+        let block = block_in(first);
+        let taken = take(block, rest)?;
+        if taken == 0 {
             blocks[left].set(block.address().0);
             left += 1;
         }
+        next += taken.max(1);
     }
     Ok(left)
 }
@@ -64,13 +67,13 @@ impl<S: System, O: Observer> Heap<S, O> {
     #[inline(never)]
     fn return_chunks(&self, shared: &SharedArena<O>, blocks: &[Word], call: Call) -> usize {
         self.with_chunks(shared, call, |chunks| {
-            sift(blocks, |block| {
+            sift(blocks, |block, _| {
                 if self.page_map.tag(block.address()).arena() != Some(shared.number) {
-                    return Ok(false);
+                    return Ok(0);
                 }
                 observe!(Step::Reused { block, from: Place::Tcache });
                 // SAFETY: it was checked when it was cached, and the page map names its arena.
-                unsafe { chunks.arena.free(Chunk::of(block)) }.map(|()| true)
+                unsafe { chunks.arena.free(Chunk::of(block)) }.map(|()| 1)
             })
         })
     }
@@ -85,12 +88,15 @@ impl<S: System, O: Observer> Heap<S, O> {
     ) -> usize {
         let mut emptied = List::new();
         let left = self.with_shelf(shared, class, call, |shelf| {
-            sift(blocks, |block| match self.page_map.slab(block.address()) {
+            sift(blocks, |block, rest| match self.page_map.slab(block.address()) {
                 Some((slab, number)) if number == shared.number => {
-                    observe!(Step::Kept { block, to: Place::Slab });
-                    shelf.give(class, slab, block.address(), &mut emptied).map(|()| true)
+                    let count = shelf.give(class, slab, rest, &mut emptied)?;
+                    for place in rest.iter().take(count) {
+                        observe!(Step::Kept { block: block_in(place), to: Place::Slab });
+                    }
+                    Ok(count)
                 }
-                _ => Ok(false),
+                _ => Ok(0),
             })
         });
         if !emptied.is_empty() {

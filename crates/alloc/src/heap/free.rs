@@ -58,7 +58,7 @@ impl<S: System, O: Observer> Heap<S, O> {
 
     #[inline(always)]
     pub(super) fn push(&self, tcache: &Tcache, class: Class, block: Block, key: usize) -> bool {
-        tcache.stack(class).push(block, || tcache.count_down(1)) && {
+        tcache.stack(class).push_if(block, || tcache.count_down(1)) && {
             Self::put_key(block, key);
             observe!(class.cached(block));
             true

@@ -17,11 +17,11 @@ use crate::setting::Setting;
 /// In milliseconds. Memory goes back once it has lain idle through a whole epoch, so within two.
 const EPOCH: u64 = 500;
 /// The frees between looks at the clock: with much lying idle, and otherwise.
-const SHORT_COUNTDOWN: u32 = 64;
-const LONG_COUNTDOWN: u32 = 512;
+const SHORT_COUNTDOWN: i32 = 64;
+const LONG_COUNTDOWN: i32 = 512;
 const MUCH_IDLE: usize = 4 << 20;
 /// A call that leaves the tcache counts as this many frees.
-const MISS_WEIGHT: u32 = 8;
+const MISS_WEIGHT: i32 = 8;
 /// Chunks with this much to give are purged before slabs are swept, and the rest after.
 const WORTHWHILE: usize = 128 << 10;
 

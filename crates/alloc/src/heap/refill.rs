@@ -40,7 +40,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         }
         self.adapt(tcache, class, Miss::Empty);
         let single = Word::zero();
-        let places = if stack.capacity() == 0 { slice::from_ref(&single) } else { stack.batch() };
+        let places = if stack.capacity() == 0 { slice::from_ref(&single) } else { tcache.batch(class) };
         let mut new = None;
         let count = loop {
             let taken = self.with_shelf(shared, class, Call::Malloc, |shelf| {
@@ -57,9 +57,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         };
         let (lowest, rest) = places[places.len() - count..].split_last()?;
         let block = Block::at(Address(lowest.get()))?;
-        if count == places.len() && count > 1 {
-            stack.count.set(rest.len() as u32);
-        } else if count > 1 {
+        if count > 1 {
             stack.keep(rest);
         }
         self.clear_key(block);

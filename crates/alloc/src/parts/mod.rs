@@ -8,5 +8,6 @@ pub(crate) mod relaxed;
 pub(crate) mod settings;
 pub(crate) mod shelf;
 pub(crate) mod slab;
+pub(crate) mod stack;
 pub(crate) mod table;
 pub(crate) mod tcache;

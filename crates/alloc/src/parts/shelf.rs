@@ -8,7 +8,6 @@ use super::class::Class;
 use super::ledger::{Account, Balance};
 use super::relaxed::Word;
 use super::slab::{Slab, State};
-use crate::address::Address;
 use crate::fault::Fault;
 use crate::list::List;
 
@@ -74,19 +73,19 @@ impl Shelf {
         Ok(out.len() - room)
     }
 
-    /// Frees the slot at `block`, in `slab`. A slab that this empties goes to `emptied`, unless it
-    /// is the last: one slot that comes and goes must not make a slab each time.
+    /// Frees slots as [`Slab::give`] does. A slab that this empties goes to `emptied`, unless it is
+    /// the last: one slot that comes and goes must not make a slab each time.
     #[inline(always)]
     pub fn give(
         &mut self,
         class: Class,
         slab: Slab,
-        block: Address,
+        blocks: &[Word],
         emptied: &mut List<Slab>,
-    ) -> Result<(), Fault> {
-        slab.give(class, block)?;
-        self.free_slots += 1;
-        self.unswept_slots += 1;
+    ) -> Result<usize, Fault> {
+        let count = slab.give(class, blocks)?;
+        self.free_slots += count;
+        self.unswept_slots += count;
         if matches!(slab.state.get(), State::Full | State::Swept) {
             self.unlist(slab)?;
             self.list(slab);
@@ -98,7 +97,7 @@ impl Shelf {
             self.remove(slab)?;
             emptied.push_back(slab);
         }
-        Ok(())
+        Ok(count)
     }
 
     /// Sweeps a slab, and returns a bit for each page to purge. If there are any, the slab is lent

@@ -183,21 +183,29 @@ impl Slab {
         count
     }
 
-    /// Marks the slot at `block` free.
+    /// Marks free the first of `blocks`, which is its own, and as many more as follow in a row.
+    /// Says how many.
     #[inline(always)]
-    pub fn give(self, class: Class, block: Address) -> Result<(), Fault> {
-        let slot = class.divide(block.0 % SLAB);
-        if slot >= self.slots.into() {
-            return Err(Fault { misuse: Misuse::InvalidPointer, at: block });
+    pub fn give(self, class: Class, blocks: &[Word]) -> Result<usize, Fault> {
+        let (base, slots) = (self.base, usize::from(self.slots));
+        let (mut count, mut filled) = (0, self.filled.get());
+        for at in blocks.iter().map(|place| Address(place.get())) {
+            let offset @ ..SLAB = at.0.wrapping_sub(base.0) else { break };
+            let slot = class.divide(offset);
+            if slot >= slots {
+                return Err(Fault { misuse: Misuse::InvalidPointer, at });
+            }
+            let (word, bit) = (self.word(slot / 64), 1 << (slot % 64));
+            if word.get() & bit != 0 {
+                return Err(Fault { misuse: Misuse::DoubleFree, at });
+            }
+            word.set(word.get() | bit);
+            filled |= 1 << (slot / 64);
+            count += 1;
         }
-        let (word, bit) = (self.word(slot / 64), 1 << (slot % 64));
-        if word.get() & bit != 0 {
-            return Err(Fault { misuse: Misuse::DoubleFree, at: block });
-        }
-        word.set(word.get() | bit);
-        self.filled.set(self.filled.get() | 1 << (slot / 64));
-        self.free.set(self.free.get() + 1);
-        Ok(())
+        self.filled.set(filled);
+        self.free.set(self.free.get() + count as u16);
+        Ok(count)
     }
 
     /// The blocks in use or in a tcache, in address order.

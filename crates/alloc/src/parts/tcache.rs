@@ -1,37 +1,16 @@
-//! The tcache: for each class, a thread's own stack of freed blocks.
-//!
-//! ```text
-//!  stack:  blocks --> | oldest | ... | newest |  room  |
-//!                     |<------- count ------->|
-//!                     |<--------- capacity ----------->|
-//! ```
-//!
-//! A stack is an array outside the arenas, not a list through the blocks, so moving a batch
-//! touches no block, and a stray write cannot steer `malloc`. A zeroed stack is both empty and
-//! full, which sends every call down the slow path with no test of its own.
+//! The tcache: for each class, a thread's own [`Stack`] of freed blocks, and how large it may be.
 
 use core::cell::Cell;
-use core::slice;
 
 use super::class::{CLASSES, Class, Kind};
-use super::relaxed::{Half, Word};
-use crate::address::{Address, Block};
+use super::relaxed::Word;
+use super::stack::{Limits, MAX_CAPACITY, Stack};
 
-/// The most blocks on one stack.
-pub(crate) const MAX_CAPACITY: usize = super::pool::MAX_RECORD / size_of::<Word>();
 /// As in glibc. Small chunks are cold, or they would be slots.
 const SMALL_CAPACITY: usize = 7;
 /// The bytes that a stack may hold merely to share a lock's cost among a batch.
 const BATCH_BYTES: usize = 16 << 10;
-const MAX_BATCH: usize = 64;
-
-/// Other threads read a stack only to confirm a double free.
-#[repr(C)]
-pub(crate) struct Stack {
-    pub blocks: Word,
-    pub count: Half,
-    pub capacity: Half,
-}
+const MAX_BATCH: usize = 128;
 
 /// Why a call could not be served by its stack.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,9 +23,10 @@ pub(crate) enum Miss {
 /// One thread's part of a heap. The methods of [`Heap`](crate::heap::Heap) take the caller's.
 #[repr(C)]
 pub struct Tcache {
-    pub(crate) stacks: [Stack; CLASSES],
+    pub(crate) tops: [Word; CLASSES],
+    pub(crate) limits: [Limits; CLASSES],
     /// The frees left until the thread looks at the clock.
-    pub(crate) countdown: Cell<u32>,
+    pub(crate) countdown: Cell<i32>,
     /// False for one that no thread owns: nothing in it may change.
     pub(crate) is_owned: Cell<bool>,
     /// The number of the arena that the thread allocates from.
@@ -71,9 +51,8 @@ impl Tcache {
     /// A tcache that holds nothing and that any thread may pass, for calls that go uncached.
     pub const fn unowned() -> Self {
         Self {
-            stacks: [const {
-                Stack { blocks: Word::zero(), count: Half::zero(), capacity: Half::zero() }
-            }; _],
+            tops: [const { Word::zero() }; _],
+            limits: [const { Limits::zero() }; _],
             countdown: Cell::new(0),
             is_owned: Cell::new(false),
             arena: Cell::new(0),
@@ -94,14 +73,23 @@ impl Tcache {
     }
 
     #[inline(always)]
-    pub(crate) fn stack(&self, class: Class) -> &Stack {
-        &self.stacks[class.index()]
+    pub(crate) fn stack(&self, class: Class) -> Stack<'_> {
+        Stack { top: &self.tops[class.index()], limits: &self.limits[class.index()] }
     }
 
-    /// Counts a call worth `weight` frees, unless it is time to look at the clock.
+    /// The places that a refill of the empty stack of `class` should fill.
+    #[inline]
+    pub(crate) fn batch(&self, class: Class) -> &[Word] {
+        let stack = self.stack(class);
+        stack.places(stack.capacity().div_ceil(2).min(MAX_BATCH))
+    }
+
+    /// Counts a call worth `weight` frees, and says whether the look at the clock can still wait.
     #[inline(always)]
-    pub(crate) fn count_down(&self, weight: u32) -> bool {
-        self.countdown.get().checked_sub(weight).map(|left| self.countdown.set(left)).is_some()
+    pub(crate) fn count_down(&self, weight: i32) -> bool {
+        let left = self.countdown.get().wrapping_sub(weight);
+        self.countdown.set(left);
+        left >= 0
     }
 
     /// The capacity that `class` should have after a miss, if all stacks may reserve `budget`.
@@ -146,89 +134,6 @@ impl Tcache {
         debug_assert!((stack.count()..=self.room[class.index()].get().into()).contains(&capacity));
         let others = self.reserved.get() - stack.capacity() * class.size();
         self.reserved.set(others + capacity * class.size());
-        stack.capacity.set(capacity as u32);
-    }
-}
-
-impl Stack {
-    #[inline(always)]
-    pub fn count(&self) -> usize {
-        self.count.get() as usize
-    }
-
-    #[inline(always)]
-    pub fn capacity(&self) -> usize {
-        self.capacity.get() as usize
-    }
-
-    #[inline(always)]
-    pub fn has_room(&self) -> bool {
-        self.count.get() != self.capacity.get()
-    }
-
-    /// The first `len` places of the array, at most its capacity.
-    #[inline(always)]
-    fn places(&self, len: usize) -> &[Word] {
-        if len == 0 {
-            return &[];
-        }
-        // SAFETY: the array has room for the capacity, and comes from a pool, which stays mapped.
-        unsafe { slice::from_raw_parts(Address(self.blocks.get()).as_ptr(), len) }
-    }
-
-    /// The blocks, oldest first.
-    #[inline(always)]
-    pub fn blocks(&self) -> &[Word] {
-        self.places(self.count())
-    }
-
-    /// The places that a refill of this empty stack should fill.
-    #[inline]
-    pub fn batch(&self) -> &[Word] {
-        self.places(self.capacity().div_ceil(2).min(MAX_BATCH))
-    }
-
-    #[inline(always)]
-    pub fn peek(&self) -> Option<Block> {
-        // SAFETY: only blocks are pushed.
-        self.blocks().last().map(|place| unsafe { Block::at_unchecked(Address(place.get())) })
-    }
-
-    #[inline(always)]
-    pub fn pop(&self) -> Option<Block> {
-        let below = self.count.get().checked_sub(1)?;
-        self.count.set(below);
-        // SAFETY: the places below the count hold blocks.
-        Some(unsafe { Block::at_unchecked(Address(self.place(below).get())) })
-    }
-
-    /// Pushes `block`, which `prepare` gets first, if there is room and `prepare` agrees.
-    #[inline(always)]
-    pub fn push(&self, block: Block, prepare: impl FnOnce() -> bool) -> bool {
-        let count = self.count.get();
-        if count == self.capacity.get() || !prepare() {
-            return false;
-        }
-        // SAFETY: the count is below the capacity.
-        unsafe { self.place(count) }.set(block.address().0);
-        self.count.set(count + 1);
-        true
-    }
-
-    /// # Safety
-    /// `index` is below the capacity.
-    #[inline(always)]
-    unsafe fn place(&self, index: u32) -> &Word {
-        // SAFETY: the caller's promise.
-        unsafe { &*Address(self.blocks.get()).as_ptr::<Word>().add(index as usize) }
-    }
-
-    /// Makes `kept`, which lies in the array or in the one that it replaces, the whole stack.
-    #[inline]
-    pub fn keep(&self, kept: &[Word]) {
-        for (to, from) in self.places(kept.len()).iter().zip(kept) {
-            to.set(from.get());
-        }
-        self.count.set(kept.len() as u32);
+        stack.set_capacity(capacity);
     }
 }

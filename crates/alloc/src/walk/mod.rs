@@ -25,7 +25,7 @@ use crate::parts::class::{Class, Kind};
 use crate::parts::page_map::{self, LEAVES, Leaf, Tag};
 use crate::parts::pool::Pool;
 use crate::parts::table::{BUCKETS, Entry};
-use crate::parts::tcache::{MAX_CAPACITY, Stack};
+use crate::parts::stack::{Limits, MAX_CAPACITY, places_between};
 
 /// The memory that a heap lies in.
 pub trait Memory {
@@ -155,13 +155,18 @@ impl<'memory, M: Memory + ?Sized> Walk<'memory, M> {
     /// Visits the blocks of a tcache, class by class, each in the order of being handed out.
     pub fn cached(&self, tcache: &TcacheView, mut visit: impl FnMut(Cached) -> Result) -> Result {
         for class in Class::all() {
-            let stack =
-                tcache.address + offset_of!(Tcache, stacks) + class.index() * size_of::<Stack>();
-            let count = self.half(stack + offset_of!(Stack, count))?;
-            let capacity = self.half(stack + offset_of!(Stack, capacity))?;
-            ensure(count <= capacity && capacity <= MAX_CAPACITY, "bad count in a tcache", stack)?;
-            let blocks = self.address(stack + offset_of!(Stack, blocks))?;
-            for place in (0..count).rev().map(|index| blocks + index * WORD) {
+            let stack = tcache.address + offset_of!(Tcache, tops) + class.index() * WORD;
+            let limits =
+                tcache.address + offset_of!(Tcache, limits) + class.index() * size_of::<Limits>();
+            let top = self.address(stack)?;
+            let bottom = self.half(limits + offset_of!(Limits, bottom))? as u32;
+            let end = self.half(limits + offset_of!(Limits, end))? as u32;
+            let (count, capacity) =
+                (places_between(bottom, top.0 as u32), places_between(bottom, end));
+            let is_aligned = (top.0 | (bottom | end) as usize).is_multiple_of(WORD);
+            let is_sound = is_aligned && count <= capacity && capacity <= MAX_CAPACITY;
+            ensure(is_sound, "bad count in a tcache", stack)?;
+            for place in (1..=count).map(|depth| top - depth * WORD) {
                 let block = Block::at(self.address(place)?);
                 let block = block.ok_or(Damage { what: "null in a tcache", at: place })?;
                 visit(Cached {

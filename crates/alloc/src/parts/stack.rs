@@ -1,0 +1,150 @@
+//! A thread's freed blocks of one class.
+//!
+//! ```text
+//!  | oldest | ... | newest |  room  |
+//!  ^ bottom                ^ top    ^ end
+//! ```
+//!
+//! A stack is an array outside the arenas, not a list through the blocks, so moving a batch
+//! touches no block, and a stray write cannot steer `malloc`. A zeroed stack is both empty and
+//! full, which sends every call down the slow path with no test of its own.
+
+use core::cell::Cell;
+use core::slice;
+
+use super::relaxed::Word;
+use crate::address::{Address, Block};
+use crate::chunk::WORD;
+
+/// The most blocks on one stack.
+pub(crate) const MAX_CAPACITY: usize = super::pool::MAX_RECORD / WORD;
+
+/// The low halves of two addresses, which are enough to compare with the top.
+#[repr(C)]
+pub(crate) struct Limits {
+    /// It changes only under the threads' lock, which another thread that reads the stack holds.
+    pub bottom: Cell<u32>,
+    pub end: Cell<u32>,
+}
+
+impl Limits {
+    pub const fn zero() -> Self {
+        Self { bottom: Cell::new(0), end: Cell::new(0) }
+    }
+}
+
+/// How many places lie between two addresses, of which the low halves are given.
+#[inline(always)]
+pub(crate) fn places_between(from: u32, to: u32) -> usize {
+    to.wrapping_sub(from) as usize / WORD
+}
+
+/// The block in a place that holds one.
+#[inline(always)]
+pub(crate) fn block_in(place: &Word) -> Block {
+    // SAFETY: only blocks are put in places, and no block lies at null.
+    unsafe { Block::at_unchecked(Address(place.get())) }
+}
+
+/// The two fields lie in arrays of their own, so that a class indexes each with no shift.
+#[derive(Clone, Copy)]
+pub(crate) struct Stack<'tcache> {
+    pub top: &'tcache Word,
+    pub limits: &'tcache Limits,
+}
+
+impl<'tcache> Stack<'tcache> {
+    #[inline(always)]
+    pub fn count(self) -> usize {
+        places_between(self.limits.bottom.get(), self.top.get() as u32)
+    }
+
+    #[inline(always)]
+    pub fn capacity(self) -> usize {
+        places_between(self.limits.bottom.get(), self.limits.end.get())
+    }
+
+    #[inline(always)]
+    pub fn has_room(self) -> bool {
+        self.top.get() as u32 != self.limits.end.get()
+    }
+
+    /// Where the array starts. Null if there is none.
+    #[inline(always)]
+    pub fn bottom(self) -> Address {
+        let top = self.top.get();
+        Address(top - places_between(self.limits.bottom.get(), top as u32) * WORD)
+    }
+
+    /// The first `len` places of the array, at most its capacity.
+    #[inline(always)]
+    pub fn places(self, len: usize) -> &'tcache [Word] {
+        if len == 0 {
+            return &[];
+        }
+        // SAFETY: the array has room for the capacity, and comes from a pool, which stays mapped.
+        unsafe { slice::from_raw_parts(self.bottom().as_ptr(), len) }
+    }
+
+    /// The blocks, oldest first.
+    #[inline(always)]
+    pub fn blocks(self) -> &'tcache [Word] {
+        self.places(self.count())
+    }
+
+    /// Pops the newest block, if there is one and it is `wanted`.
+    #[inline(always)]
+    pub fn pop_if(self, wanted: impl FnOnce(Block) -> bool) -> Option<Block> {
+        let top = Address(self.top.get());
+        if top.0 as u32 == self.limits.bottom.get() {
+            return None;
+        }
+        let place = top - WORD;
+        // SAFETY: the array reaches from the bottom to the top.
+        let block = block_in(unsafe { &*place.as_ptr() });
+        wanted(block).then(|| {
+            self.top.set(place.0);
+            block
+        })
+    }
+
+    /// Pushes `block`, if there is room and `agrees` does.
+    #[inline(always)]
+    pub fn push_if(self, block: Block, agrees: impl FnOnce() -> bool) -> bool {
+        let top = Address(self.top.get());
+        if top.0 as u32 == self.limits.end.get() || !agrees() {
+            return false;
+        }
+        // SAFETY: the top is below the end of the array.
+        unsafe { &*top.as_ptr::<Word>() }.set(block.address().0);
+        self.top.set((top + WORD).0);
+        true
+    }
+
+    /// Makes `kept`, which lies in the array or in the one that it replaces, the whole stack.
+    #[inline]
+    pub fn keep(self, kept: &[Word]) {
+        let bottom = self.bottom();
+        if Address::of(kept.as_ptr()) != bottom {
+            for (to, from) in self.places(kept.len()).iter().zip(kept) {
+                to.set(from.get());
+            }
+        }
+        self.top.set((bottom + kept.len() * WORD).0);
+    }
+
+    /// Moves the blocks to an array with room for the capacity. The caller holds the threads' lock.
+    pub fn move_to(self, array: Address) {
+        let (blocks, capacity) = (self.blocks(), self.capacity());
+        self.top.set(array.0);
+        self.limits.bottom.set(array.0 as u32);
+        self.set_capacity(capacity);
+        self.keep(blocks);
+    }
+
+    /// Sets a capacity that the array has room for, and that is no less than the count.
+    #[inline]
+    pub fn set_capacity(self, capacity: usize) {
+        self.limits.end.set(self.limits.bottom.get().wrapping_add((capacity * WORD) as u32));
+    }
+}
