@@ -143,6 +143,11 @@ impl<S: System, O: Observer> Heap<S, O> {
             }
             self.adapt(tcache, class, Miss::Empty);
             request.size = class.size();
+            if align == ALIGN
+                && let Some(found) = self.refill_medium(tcache, class)
+            {
+                return Some(found.into());
+            }
         }
         self.find_chunk(tcache, request, zeroed)
     }

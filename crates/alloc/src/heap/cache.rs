@@ -7,9 +7,9 @@ use crate::address::{Address, Block};
 use crate::observer::Observer;
 use crate::os::System;
 use crate::os::message::Call;
-use crate::parts::class::{Class, Kind};
+use crate::parts::class::{Class, Kind, SLOT_CLASSES};
 use crate::parts::relaxed::Word;
-use crate::parts::stack::MAX_CAPACITY;
+use crate::parts::stack::{MAX_CAPACITY, block_in};
 use crate::parts::tcache::Miss;
 
 /// All tcaches together may reserve this much, and an eighth of the bytes in use.
@@ -38,6 +38,18 @@ impl<S: System, O: Observer> Heap<S, O> {
         }
         if capacity != tcache.stack(class).capacity() {
             self.resize_stack(tcache, class, capacity, Call::Free);
+        }
+    }
+
+    /// Empties the next stack in turn if it holds slots of another arena. A thread that went on
+    /// using those would share cache lines with their neighbours' thread for good.
+    pub(super) fn return_strays(&self, tcache: &Tcache) {
+        let number = tcache.turn.replace(tcache.turn.get() % SLOT_CLASSES as u8 + 1);
+        let Some(class) = Class::slot_numbered(number) else { return };
+        let blocks = tcache.stack(class).blocks();
+        let owner = blocks.last().and_then(|newest| self.page_map.slab(block_in(newest).address()));
+        if owner.is_some_and(|(_, number)| number != tcache.arena.get()) {
+            self.flush(tcache, class, blocks.len(), Call::Free);
         }
     }
 

@@ -58,6 +58,9 @@ impl<S: System, O: Observer> Heap<S, O> {
         let now = self.system.now();
         // A wrapped clock may have called the heap.
         tcache.countdown.set(countdown);
+        if self.thread_count.get() > 1 {
+            self.return_strays(tcache);
+        }
         if now >= tcache.epoch.get() {
             self.end_epoch(tcache, now);
         }

@@ -151,6 +151,10 @@ impl<S: System, O: Observer> Heap<S, O> {
     /// `block` is in use in this heap. Most blocks that are not abort the process.
     #[inline]
     pub unsafe fn usable_size(&self, block: Block) -> usize {
-        self.identify(block, Call::UsableSize).usable()
+        // Reading a slot's key would often be a cache miss, and nothing is harmed without it.
+        match self.page_map.slot_at(block.address()) {
+            Some(class) => class.slot_size(),
+            None => self.identify(block, Call::UsableSize).usable(),
+        }
     }
 }

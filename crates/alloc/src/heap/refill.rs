@@ -7,6 +7,7 @@ use core::slice;
 
 use super::{Chunks, Heap, SharedArena, Tcache};
 use crate::address::{Address, Block};
+use crate::arena::Allocated;
 use crate::arena::hole::Request;
 use crate::chunk::{self, ALIGN, HEADER};
 use crate::fault::Fault;
@@ -20,6 +21,10 @@ use crate::parts::tcache::Miss;
 
 /// Holes are filled while they hold this much and a sixteenth of the arena.
 const MIN_HOLES: usize = 1 << 20;
+
+/// A batch of medium chunks fills a third of its stack, up to a count that bounds the call's time.
+const MEDIUM_SHARE: usize = 3;
+const MAX_MEDIUM_BATCH: usize = 8;
 
 /// What an arena gives a shelf that has run out.
 enum Stock {
@@ -40,7 +45,8 @@ impl<S: System, O: Observer> Heap<S, O> {
         }
         self.adapt(tcache, class, Miss::Empty);
         let single = Word::zero();
-        let places = if stack.capacity() == 0 { slice::from_ref(&single) } else { tcache.batch(class) };
+        let places =
+            if stack.capacity() == 0 { slice::from_ref(&single) } else { tcache.batch(class) };
         let mut new = None;
         let count = loop {
             let taken = self.with_shelf(shared, class, Call::Malloc, |shelf| {
@@ -65,6 +71,29 @@ impl<S: System, O: Observer> Heap<S, O> {
             self.observe_refill(class, block, stack.blocks());
         }
         Some(block)
+    }
+
+    /// Takes a batch for an empty stack of a medium class, from the memory at hand, and returns
+    /// one chunk more. Each is placed by itself, as if the program had asked for it.
+    #[inline(never)]
+    pub(super) fn refill_medium(&self, tcache: &Tcache, class: Class) -> Option<Allocated> {
+        let (stack, shared) = (tcache.stack(class), self.arena_of(tcache)?);
+        let request = Request::plain(class.size());
+        let first = self.with_chunks(shared, Call::Malloc, |chunks| {
+            let first = self.carve_locked(shared, chunks, request, false)?;
+            while first.is_some()
+                && stack.count() < (stack.capacity() / MEDIUM_SHARE).min(MAX_MEDIUM_BATCH)
+                && let Some(Allocated { chunk, .. }) = chunks.arena.allocate(request)?
+            {
+                let block = chunk.block();
+                Self::put_key(block, self.key(block));
+                stack.push_if(block, || true);
+                observe!(Step::Kept { block, to: Place::Tcache });
+            }
+            Ok(first)
+        })?;
+        self.clear_key(first.chunk.block());
+        Some(first)
     }
 
     fn observe_refill(&self, class: Class, first: Block, kept: &[Word]) {

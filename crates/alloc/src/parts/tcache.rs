@@ -11,6 +11,10 @@ const SMALL_CAPACITY: usize = 7;
 /// The bytes that a stack may hold merely to share a lock's cost among a batch.
 const BATCH_BYTES: usize = 16 << 10;
 const MAX_BATCH: usize = 128;
+const MAX_INHERITED: usize = 32;
+/// The room that each miss earns a medium class. So the budget goes where it saves most misses,
+/// and not to the largest blocks.
+const MISS_BYTES: usize = 2 << 10;
 
 /// Why a call could not be served by its stack.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,6 +37,8 @@ pub struct Tcache {
     pub(crate) arena: Cell<u8>,
     /// The one that it was given, and returns to when it has borrowed another.
     pub(crate) home: Cell<u8>,
+    /// The number of the class of slots that is to be searched for strays next.
+    pub(crate) turn: Cell<u8>,
     /// The owner's thread id, for inspectors.
     pub(crate) tid: Cell<i32>,
     /// When the epoch in which the thread last looked at the clock ends.
@@ -42,6 +48,8 @@ pub struct Tcache {
     /// How many blocks each array has room for.
     pub(crate) room: [Cell<u16>; CLASSES],
     last_miss: [Cell<Miss>; CLASSES],
+    /// The misses of each medium class since it last grew.
+    misses: [Cell<u8>; CLASSES],
 }
 
 // SAFETY: only the owner uses the cells, and one with no owner is never written.
@@ -57,11 +65,13 @@ impl Tcache {
             is_owned: Cell::new(false),
             arena: Cell::new(0),
             home: Cell::new(0),
+            turn: Cell::new(0),
             tid: Cell::new(0),
             epoch: Cell::new(0),
             reserved: Cell::new(0),
             room: [const { Cell::new(0) }; _],
             last_miss: [const { Cell::new(Miss::Empty) }; _],
+            misses: [const { Cell::new(0) }; _],
         }
     }
 
@@ -104,13 +114,19 @@ impl Tcache {
     ) -> usize {
         let capacity = self.stack(class).capacity();
         let turned = self.last_miss[class.index()].replace(miss) != miss;
+        let misses = &self.misses[class.index()];
+        misses.set(misses.get().saturating_add(1));
+        let earned = usize::from(misses.get()) * MISS_BYTES / class.size();
         let wanted = match class.kind() {
             // A thread that only frees a size keeps none: it would share cache lines for good.
             Kind::Small if miss == Miss::Full => return capacity,
             Kind::Small => return SMALL_CAPACITY,
             Kind::Slot if capacity == 0 => return if turned { 0 } else { 4 },
             Kind::Slot if turned => capacity + capacity / 2 + 1,
-            Kind::Medium if turned => capacity + capacity / 4 + 1,
+            Kind::Medium if turned && earned > 0 => {
+                misses.set(0);
+                capacity + earned.min(capacity / 2 + 1)
+            }
             _ if capacity < 2 * MAX_BATCH
                 && capacity * class.size() < BATCH_BYTES.min(budget() / 128) =>
             {
@@ -125,7 +141,7 @@ impl Tcache {
 
     /// The capacity that a stack keeps when its tcache passes to a new thread.
     pub(crate) fn inherited(class: Class, capacity: usize) -> usize {
-        if class.kind() == Kind::Slot { capacity.min(MAX_BATCH) / 2 } else { 0 }
+        if class.kind() == Kind::Slot { (capacity / 2).min(MAX_INHERITED) } else { 0 }
     }
 
     /// Sets a capacity that the array has room for, and that is no less than the count.

@@ -24,8 +24,8 @@ use crate::os::lock::Lock;
 use crate::parts::class::{Class, Kind};
 use crate::parts::page_map::{self, LEAVES, Leaf, Tag};
 use crate::parts::pool::Pool;
-use crate::parts::table::{BUCKETS, Entry};
 use crate::parts::stack::{Limits, MAX_CAPACITY, places_between};
+use crate::parts::table::{BUCKETS, Entry};
 
 /// The memory that a heap lies in.
 pub trait Memory {
