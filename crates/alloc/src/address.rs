@@ -8,6 +8,9 @@ use core::num::NonZeroUsize;
 use core::ops::{Add, Sub};
 use core::ptr::{self, NonNull};
 
+/// The size of a huge page where pages are 4 KiB.
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
+
 /// Any address. Arithmetic wraps, for it is also done on values that a program has smashed.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(transparent)]

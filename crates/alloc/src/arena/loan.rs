@@ -2,7 +2,7 @@
 
 use super::Arena;
 use super::hole::{Hole, Request};
-use crate::address::Span;
+use crate::address::{HUGE_PAGE, Span};
 use crate::chunk::{Chunk, MIN_CHUNK};
 use crate::fault::Fault;
 use crate::observer::{Observer, Step, observe};
@@ -41,7 +41,9 @@ impl<O: Observer> Arena<O> {
         // Requests are cut from a hole's low end, so purge from the high end down.
         let was_clean = hole.clean.overlap(pages);
         let reach = (was_clean.len() + wanted.min(pages.len())).min(pages.len());
-        let mut start = (pages.end - reach).align_down(self.page);
+        // Purging a part of a huge page would split it for good.
+        let unit = if pages.len() >= 2 * HUGE_PAGE { HUGE_PAGE } else { self.page };
+        let mut start = (pages.end - reach).align_down(unit).max(pages.start);
         if !was_clean.is_empty() {
             start = start.min(was_clean.start);
         }

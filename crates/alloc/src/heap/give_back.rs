@@ -11,7 +11,7 @@ use crate::address::Span;
 use crate::observer::{Observer, Step, observe};
 use crate::os::System;
 use crate::os::message::Call;
-use crate::parts::class::{Class, Kind};
+use crate::parts::class::{Class, Kind, SLOT_CLASSES};
 use crate::setting::Setting;
 
 /// In milliseconds. Memory goes back once it has lain idle through a whole epoch, so within two.
@@ -125,7 +125,7 @@ impl<S: System, O: Observer> Heap<S, O> {
                 self.purge_chunks(shared, in_chunks(shared), WORTHWHILE, pad, call);
             }
             for shared in arenas.clone() {
-                Class::slots().for_each(|class| _ = self.sweep(shared, class, excess(), call));
+                self.sweep_in_turn(shared, excess, call);
             }
             for shared in arenas {
                 self.purge_chunks(shared, in_chunks(shared), 0, pad, call);
@@ -133,6 +133,16 @@ impl<S: System, O: Observer> Heap<S, O> {
         }
         // The work above has rung it again.
         self.ledger.take_alarm();
+    }
+
+    /// Sweeps an arena's shelves while there is `excess`. It goes on where the last call left off,
+    /// so that each slab has gathered many free slots by its turn.
+    fn sweep_in_turn(&self, shared: &SharedArena<O>, excess: impl Fn() -> usize, call: Call) {
+        let turns = Class::slots().cycle().skip(shared.sweep_turn.get()).take(SLOT_CLASSES);
+        for class in turns.take_while(|_| excess() > 0) {
+            shared.sweep_turn.set(class.index() - 1);
+            self.sweep(shared, class, excess(), call);
+        }
     }
 
     /// Spares a growing thread the faults, if it can use what is idle above `target`: in its arena's

@@ -7,14 +7,14 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::{Chunks, Heap};
-use crate::address::{Address, Span};
+use crate::address::{Address, HUGE_PAGE, Span};
 use crate::arena::MAX_CHUNK;
 use crate::arena::hole::Request;
 use crate::fault::{Fault, Misuse};
 use crate::observer::{Observer, Step, observe};
 use crate::os::message::Call;
 use crate::os::{self, System};
-use crate::parts::page_map::{GRANULE, HUGE_PAGE, Tag};
+use crate::parts::page_map::{GRANULE, Tag};
 
 /// The distance between lanes, and from the kernel's choices to the first.
 const LANE: usize = 1 << 30;

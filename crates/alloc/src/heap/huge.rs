@@ -7,10 +7,9 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::Heap;
-use crate::address::{Address, Span};
+use crate::address::{Address, HUGE_PAGE, Span};
 use crate::observer::Observer;
 use crate::os::System;
-use crate::parts::page_map::HUGE_PAGE;
 use crate::parts::relaxed::Word;
 use crate::setting::Setting;
 

@@ -94,6 +94,8 @@ pub struct Heap<S, O = ()> {
 pub(crate) struct SharedArena<O> {
     pub number: u8,
     page: usize,
+    /// The shelf that is to be swept next.
+    sweep_turn: Word,
     pub chunks: Line<Lock<Chunks<O>>>,
     pub shelves: [Line<Lock<Shelf>>; SLOT_CLASSES],
 }
@@ -122,6 +124,7 @@ impl<O: Observer> SharedArena<O> {
         Self {
             number: 0,
             page: 0,
+            sweep_turn: Word::zero(),
             chunks: Line(Lock::new(chunks)),
             shelves: [const { Line(Lock::new(Shelf::new())) }; _],
         }

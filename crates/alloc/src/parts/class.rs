@@ -40,11 +40,11 @@ pub(crate) enum Kind {
 pub(crate) struct Class(usize);
 
 impl Class {
-    pub fn all() -> impl Iterator<Item = Self> {
+    pub fn all() -> impl Iterator<Item = Self> + Clone {
         (1..CLASSES).map(Self)
     }
 
-    pub fn slots() -> impl Iterator<Item = Self> {
+    pub fn slots() -> impl Iterator<Item = Self> + Clone {
         Self::all().take(SLOT_CLASSES)
     }
 

@@ -22,6 +22,8 @@ const STEP: usize = 128 << 10;
 const MIN_BOUND: usize = 32 * MIB;
 /// The most that repeated spikes add to the bound, unless the heap is far larger.
 const MAX_SLACK: usize = 256 * MIB;
+/// A spike is purged to so far below the bound, which limits the pause however large the heap is.
+const SPIKE_PURGE: usize = 8 * MIB;
 /// Growth purges at least this much at a time.
 const GROWTH_PURGE: usize = MIB;
 
@@ -173,10 +175,11 @@ impl Ledger {
     fn after_free(&self, used: usize, idle: usize) -> Option<usize> {
         // The share of `used` keeps the sweeps of a large heap's teardown few.
         let bound = MIN_BOUND + used / 8 + self.slack.get();
+        let target = bound - SPIKE_PURGE;
         (idle > bound).then(|| {
             self.recently_purged
-                .set((self.recently_purged.get() + idle - bound / 2).min(MAX_SLACK.max(used)));
-            bound / 2
+                .set((self.recently_purged.get() + idle - target).min(MAX_SLACK.max(used)));
+            target
         })
     }
 

@@ -18,14 +18,12 @@ use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize};
 
 use super::class::{Class, SLOT_CLASSES};
 use super::slab::{SLAB, Slab};
-use crate::address::{Address, Span};
+use crate::address::{Address, HUGE_PAGE, Span};
 #[cfg(test)]
 use crate::interleavings::switched::{AtomicPtr, AtomicU8, AtomicUsize};
 use crate::os::System;
 
 pub(crate) const GRANULE: usize = SLAB;
-/// The size of a huge page where pages are 4 KiB.
-pub(crate) const HUGE_PAGE: usize = 2 << 20;
 /// The address space that one leaf covers.
 pub(crate) const LEAF_SPAN: usize = 1 << 32;
 pub(crate) const LEAVES: usize = 1 << 16;
