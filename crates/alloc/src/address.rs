@@ -17,6 +17,22 @@ pub(crate) const HUGE_PAGE: usize = 2 << 20;
 pub struct Address(pub usize);
 
 impl Address {
+    /// Starts to fetch the cache line here. Any address will do.
+    #[inline(always)]
+    pub(crate) fn prefetch_for_write(self) {
+        // The intrinsics for this are unstable, or fetch only for reading.
+        // SAFETY: a prefetch changes nothing, and cannot fault.
+        #[cfg(all(target_arch = "x86_64", not(miri)))]
+        unsafe {
+            core::arch::asm!("prefetchw [{}]", in(reg) self.0, options(nomem, nostack, preserves_flags));
+        }
+        // SAFETY: as above.
+        #[cfg(all(target_arch = "aarch64", not(miri)))]
+        unsafe {
+            core::arch::asm!("prfm pstl1keep, [{}]", in(reg) self.0, options(nomem, nostack, preserves_flags));
+        }
+    }
+
     /// The address that `pointer` holds.
     #[inline]
     pub fn of<T: ?Sized>(pointer: *const T) -> Self {

@@ -1,15 +1,12 @@
 //! Sizing a thread's stacks, and emptying them.
 
-use core::ptr::NonNull;
-
 use super::{Heap, Tcache};
-use crate::address::{Address, Block};
+use crate::address::Block;
 use crate::observer::Observer;
 use crate::os::System;
 use crate::os::message::Call;
 use crate::parts::class::{Class, Kind, SLOT_CLASSES};
-use crate::parts::relaxed::Word;
-use crate::parts::stack::{MAX_CAPACITY, block_in};
+use crate::parts::stack::{MAX_CAPACITY, array_bytes, block_in};
 use crate::parts::tcache::Miss;
 
 /// All tcaches together may reserve this much, and an eighth of the bytes in use.
@@ -18,7 +15,7 @@ const SHARED_BUDGET: usize = 4 << 20;
 const MIN_BUDGET: usize = 512 << 10;
 const MAX_BUDGET: usize = 8 << 20;
 /// Arrays start with room for this many blocks, and double.
-const MIN_ROOM: usize = 16;
+const MIN_ROOM: usize = 15;
 
 impl<S: System, O: Observer> Heap<S, O> {
     /// Lets a stack's capacity answer a miss.
@@ -76,15 +73,14 @@ impl<S: System, O: Observer> Heap<S, O> {
         let (stack, room) = (tcache.stack(class), &tcache.room[class.index()]);
         self.flush(tcache, class, stack.count().saturating_sub(capacity), call);
         if capacity > room.get().into() {
-            let bytes = |room: usize| room * size_of::<Word>();
-            let larger = capacity.next_power_of_two().max(MIN_ROOM);
+            let larger = ((capacity + 1).next_power_of_two() - 1).max(MIN_ROOM);
             let pool = &mut self.threads.lock().pool;
-            let Some(array) = pool.take::<Word>(&self.system, bytes(larger)) else { return };
-            let old = stack.bottom();
-            stack.move_to(Address::of(array.as_ptr()));
-            if let Some(old) = NonNull::new(old.as_ptr::<Word>()) {
-                // SAFETY: it came from this pool with that room, and the stack has left it.
-                unsafe { pool.give(old, bytes(room.get().into())) };
+            let Some(array) = pool.take(&self.system, array_bytes(larger)) else { return };
+            // SAFETY: the new array is large enough. The old one came from this pool with its room.
+            unsafe {
+                if let Some(old) = stack.move_to(array) {
+                    pool.give(old, array_bytes(room.get().into()));
+                }
             }
             room.set(larger as u16);
         }

@@ -188,22 +188,27 @@ impl Slab {
     #[inline(always)]
     pub fn give(self, class: Class, blocks: &[Word]) -> Result<usize, Fault> {
         let (base, slots) = (self.base, usize::from(self.slots));
-        let (mut count, mut filled) = (0, self.filled.get());
+        // The word of the bitmap that is being changed stays in a register.
+        let (mut count, mut word, mut bits) = (0, 0, self.word(0).get());
         for at in blocks.iter().map(|place| Address(place.get())) {
             let offset @ ..SLAB = at.0.wrapping_sub(base.0) else { break };
             let slot = class.divide(offset);
             if slot >= slots {
                 return Err(Fault { misuse: Misuse::InvalidPointer, at });
             }
-            let (word, bit) = (self.word(slot / 64), 1 << (slot % 64));
-            if word.get() & bit != 0 {
+            if count == 0 || slot / 64 != word {
+                self.word(word).set(bits);
+                word = slot / 64;
+                bits = self.word(word).get();
+                self.filled.set(self.filled.get() | 1 << word);
+            }
+            if bits >> (slot % 64) & 1 != 0 {
                 return Err(Fault { misuse: Misuse::DoubleFree, at });
             }
-            word.set(word.get() | bit);
-            filled |= 1 << (slot / 64);
+            bits |= 1 << (slot % 64);
             count += 1;
         }
-        self.filled.set(filled);
+        self.word(word).set(bits);
         self.free.set(self.free.get() + count as u16);
         Ok(count)
     }

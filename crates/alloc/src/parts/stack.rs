@@ -1,15 +1,17 @@
 //! A thread's freed blocks of one class.
 //!
 //! ```text
-//!  | oldest | ... | newest |  room  |
-//!  ^ bottom                ^ top    ^ end
+//!  | floor | oldest | ... | newest |  room  |
+//!          ^ bottom                ^ top    ^ end
 //! ```
 //!
 //! A stack is an array outside the arenas, not a list through the blocks, so moving a batch
 //! touches no block, and a stray write cannot steer `malloc`. A zeroed stack is both empty and
-//! full, which sends every call down the slow path with no test of its own.
+//! full, which sends every call down the slow path with no test of its own. A pop prefetches the
+//! next block, and the floor stands in for that below the oldest.
 
 use core::cell::Cell;
+use core::ptr::NonNull;
 use core::slice;
 
 use super::relaxed::Word;
@@ -17,7 +19,12 @@ use crate::address::{Address, Block};
 use crate::chunk::WORD;
 
 /// The most blocks on one stack.
-pub(crate) const MAX_CAPACITY: usize = super::pool::MAX_RECORD / WORD;
+pub(crate) const MAX_CAPACITY: usize = super::pool::MAX_RECORD / WORD - 1;
+
+/// The bytes of an array with room for so many blocks.
+pub(crate) const fn array_bytes(room: usize) -> usize {
+    (room + 1) * WORD
+}
 
 /// The low halves of two addresses, which are enough to compare with the top.
 #[repr(C)]
@@ -69,9 +76,9 @@ impl<'tcache> Stack<'tcache> {
         self.top.get() as u32 != self.limits.end.get()
     }
 
-    /// Where the array starts. Null if there is none.
+    /// Null if there is no array.
     #[inline(always)]
-    pub fn bottom(self) -> Address {
+    fn bottom(self) -> Address {
         let top = self.top.get();
         Address(top - places_between(self.limits.bottom.get(), top as u32) * WORD)
     }
@@ -99,11 +106,12 @@ impl<'tcache> Stack<'tcache> {
         if top.0 as u32 == self.limits.bottom.get() {
             return None;
         }
-        let place = top - WORD;
-        // SAFETY: the array reaches from the bottom to the top.
-        let block = block_in(unsafe { &*place.as_ptr() });
+        // SAFETY: the array reaches from the floor to the top.
+        let [next, place] = unsafe { &*(top - 2 * WORD).as_ptr::<[Word; 2]>() };
+        let block = block_in(place);
         wanted(block).then(|| {
-            self.top.set(place.0);
+            self.top.set((top - WORD).0);
+            Address(next.get()).prefetch_for_write();
             block
         })
     }
@@ -133,13 +141,21 @@ impl<'tcache> Stack<'tcache> {
         self.top.set((bottom + kept.len() * WORD).0);
     }
 
-    /// Moves the blocks to an array with room for the capacity. The caller holds the threads' lock.
-    pub fn move_to(self, array: Address) {
-        let (blocks, capacity) = (self.blocks(), self.capacity());
-        self.top.set(array.0);
-        self.limits.bottom.set(array.0 as u32);
+    /// Moves the blocks to another array, and returns the one that it had.
+    ///
+    /// # Safety
+    /// `array` is the stack's to keep, with room for the capacity. The threads' lock is held.
+    pub unsafe fn move_to(self, array: NonNull<Word>) -> Option<NonNull<Word>> {
+        let (old, blocks, capacity) = (self.bottom(), self.blocks(), self.capacity());
+        let floor = Address::of(array.as_ptr());
+        // Prefetching an address that is not mapped would cost a walk of the page tables.
+        // SAFETY: the caller's promise.
+        unsafe { array.as_ref() }.set(floor.0);
+        self.top.set((floor + WORD).0);
+        self.limits.bottom.set(self.top.get() as u32);
         self.set_capacity(capacity);
         self.keep(blocks);
+        NonNull::new(Address(old.0.saturating_sub(WORD)).as_ptr())
     }
 
     /// Sets a capacity that the array has room for, and that is no less than the count.

@@ -11,7 +11,7 @@ const SMALL_CAPACITY: usize = 7;
 /// The bytes that a stack may hold merely to share a lock's cost among a batch.
 const BATCH_BYTES: usize = 16 << 10;
 const MAX_BATCH: usize = 128;
-const MAX_INHERITED: usize = 32;
+const MAX_INHERITED: usize = 31;
 /// The room that each miss earns a medium class. So the budget goes where it saves most misses,
 /// and not to the largest blocks.
 const MISS_BYTES: usize = 2 << 10;
@@ -121,16 +121,16 @@ impl Tcache {
             // A thread that only frees a size keeps none: it would share cache lines for good.
             Kind::Small if miss == Miss::Full => return capacity,
             Kind::Small => return SMALL_CAPACITY,
-            Kind::Slot if capacity == 0 => return if turned { 0 } else { 4 },
+            Kind::Slot if capacity == 0 => return if turned { 0 } else { 3 },
             Kind::Slot if turned => capacity + capacity / 2 + 1,
             Kind::Medium if turned && earned > 0 => {
                 misses.set(0);
                 capacity + earned.min(capacity / 2 + 1)
             }
-            _ if capacity < 2 * MAX_BATCH
+            _ if capacity < 2 * MAX_BATCH - 1
                 && capacity * class.size() < BATCH_BYTES.min(budget() / 128) =>
             {
-                (capacity * 2).max(1)
+                capacity * 2 + 1
             }
             _ => return capacity,
         };
