@@ -81,10 +81,13 @@ impl Block {
     }
 
     #[inline]
-    fn stamped(self, from: usize) -> Self {
+    fn stamped(self, mut from: usize) -> Self {
         // SAFETY: each offset is below the size.
         let write = |at| unsafe { self.start.add(at).write_volatile(self.size() as u8) };
-        (from..self.size()).step_by(4 * KIB).for_each(write);
+        while from < self.size() {
+            write(from);
+            from += 4 * KIB;
+        }
         write(self.size() - 1);
         self
     }

@@ -68,20 +68,21 @@ impl<N: Node> List<N> {
     #[inline]
     pub fn remove(&mut self, node: N) -> Result<(), Fault> {
         let (next, prev) = (node.links().next.get(), node.links().prev.get());
-        if !(next.is_none_or(N::is_plausible) && prev.is_none_or(N::is_plausible))
-            || next.map_or(self.last, |next| next.links().prev.get()) != Some(node)
-            || prev.map_or(self.first, |prev| prev.links().next.get()) != Some(node)
-        {
+        let backward = match &next {
+            None => Cell::from_mut(&mut self.last),
+            Some(next) if next.is_plausible() => &next.links().prev,
+            Some(_) => return Err(node.broken()),
+        };
+        let forward = match &prev {
+            None => Cell::from_mut(&mut self.first),
+            Some(prev) if prev.is_plausible() => &prev.links().next,
+            Some(_) => return Err(node.broken()),
+        };
+        if backward.get() != Some(node) || forward.get() != Some(node) {
             return Err(node.broken());
         }
-        match next {
-            Some(next) => next.links().prev.set(prev),
-            None => self.last = prev,
-        }
-        match prev {
-            Some(prev) => prev.links().next.set(next),
-            None => self.first = next,
-        }
+        backward.set(prev);
+        forward.set(next);
         Ok(())
     }
 

@@ -97,7 +97,7 @@ impl Bins {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn put_sorted<O: Observer>(&mut self, chunk: FreeChunk, size: usize) {
         let bin = bin_of(size);
         self.sorted[bin].push_front(chunk);
@@ -105,11 +105,15 @@ impl Bins {
         observe!(Step::Put { chunk: chunk.0.span(), to: place_of(size) });
     }
 
-    #[inline]
-    pub fn remove<O: Observer>(&mut self, chunk: FreeChunk, size: usize) -> Result<(), Fault> {
+    #[inline(always)]
+    pub fn remove<O: Observer, const HOSTED: bool>(
+        &mut self,
+        chunk: FreeChunk,
+        size: usize,
+    ) -> Result<(), Fault> {
         let took = |from| observe!(Step::Took { chunk: chunk.0.span(), from });
         // Only a list's ends need to know their list.
-        if self.unsorted.first == Some(chunk) || self.unsorted.last == Some(chunk) {
+        if HOSTED && (self.unsorted.first == Some(chunk) || self.unsorted.last == Some(chunk)) {
             took(Place::Unsorted);
             return self.unsorted.remove(chunk);
         }
@@ -125,13 +129,17 @@ impl Bins {
 
     /// The best chunk for `request`, which stays in its bin.
     #[inline]
-    pub fn find<O: Observer>(&mut self, request: Request) -> Result<Option<FreeChunk>, Fault> {
+    pub fn find<O: Observer, const HOSTED: bool>(
+        &mut self,
+        request: Request,
+    ) -> Result<Option<FreeChunk>, Fault> {
         let fits = |chunk: FreeChunk| request.fits(chunk.0.span());
         let is_exact = |chunk: FreeChunk| {
             observe!(Step::Probed(chunk.0.span()));
             chunk.0.size() == request.size && fits(chunk)
         };
-        if !self.unsorted.is_empty()
+        if HOSTED
+            && !self.unsorted.is_empty()
             && let Some(exact) = self.sort::<O>(is_exact)?
         {
             return Ok(Some(exact));
@@ -151,6 +159,13 @@ impl Bins {
             from = if misfits < PROBES { bin } else { bin.max(bin_of(request.sure_size())) } + 1;
         }
         Ok(None)
+    }
+
+    /// A chunk from the first sorted bin in which every one has `size` bytes. It needs no search.
+    #[inline(always)]
+    pub fn sure_fit(&self, size: usize) -> Option<FreeChunk> {
+        let chunk = self.sorted[self.first_filled(bin_of(size - ALIGN) + 1)?].first;
+        chunk.filter(|chunk| chunk.0.size() >= size)
     }
 
     /// Moves chunks from `unsorted` to their bins, oldest first, until one is `wanted`.

@@ -16,6 +16,7 @@ pub(crate) const fn max_size(mxfast: usize) -> usize {
 }
 
 /// Masks the link in the block at `at`, or unmasks it.
+#[inline]
 pub(crate) const fn mask(at: Address, link: usize) -> usize {
     link ^ at.0 >> 12
 }
@@ -47,10 +48,8 @@ impl Fastbins {
     pub fn push(&mut self, chunk: Chunk) -> bool {
         let Some(stack) = self.stack(chunk.size()) else { return false };
         chunk.set_is_slot(false);
-        let link = chunk.block().address();
-        let next = stack.replace(chunk).map_or(0, |next| next.address().0);
         // SAFETY: the program has given the block up.
-        unsafe { link.as_ptr::<usize>().write(mask(link, next)) };
+        unsafe { link(chunk, stack.replace(chunk)) };
         self.count += 1;
         self.bytes += chunk.size();
         true
@@ -86,7 +85,18 @@ impl Fastbins {
     }
 }
 
-fn next(chunk: Chunk) -> Result<Option<Chunk>, Fault> {
+/// # Safety
+/// The program has given `chunk` up.
+#[inline]
+pub(crate) unsafe fn link(chunk: Chunk, next: Option<Chunk>) {
+    let link = chunk.block().address();
+    // SAFETY: the caller's promise.
+    unsafe { link.as_ptr::<usize>().write(mask(link, next.map_or(0, |next| next.address().0))) };
+}
+
+/// What `chunk` was linked to.
+#[inline]
+pub(crate) fn next(chunk: Chunk) -> Result<Option<Chunk>, Fault> {
     let link = chunk.block().address();
     // SAFETY: `chunk` is in a fastbin, so the arena owns its block.
     let next = Address(mask(link, unsafe { link.as_ptr::<usize>().read() }));

@@ -169,6 +169,9 @@ impl Request {
     /// The lowest address from `start` for the chunk. What it skips is large enough to be a chunk.
     #[inline]
     pub fn lowest_from(self, start: Address) -> Address {
+        if self.align == ALIGN {
+            return start;
+        }
         let at = (start + HEADER).align_up(self.align) - HEADER;
         if at != start && at - start < MIN_CHUNK { at + self.align } else { at }
     }

@@ -62,6 +62,8 @@ impl<O: Observer> Arena<O> {
     pub unsafe fn take_back(&mut self, loan: Loan) -> Result<(), Fault> {
         self.lent -= loan.chunk.size();
         self.clean = self.clean.saturating_sub(loan.clean.len());
-        self.merge(loan.chunk, Hole { span: loan.chunk.span(), clean: loan.clean })
+        let span = self.check_in_use(loan.chunk)?;
+        // SAFETY: the loan was the only handle on the chunk.
+        unsafe { self.merge(loan.chunk, Hole { span, clean: loan.clean }) }
     }
 }

@@ -39,12 +39,14 @@ const MAX_FAST_BYTES: usize = 64 << 10;
 /// A page size that no hole reaches, for memory that cannot be purged.
 pub(crate) const NO_PAGES: usize = 1 << (usize::BITS - 1);
 
+#[inline]
 fn is_free_size(size: usize) -> bool {
     size.is_multiple_of(ALIGN) && (MIN_CHUNK..=MAX_CHUNK).contains(&size)
 }
 
+/// Unless it is `HOSTED` it has no pages to purge, no fastbins and no unsorted bin.
 #[repr(C)]
-pub(crate) struct Arena<O> {
+pub(crate) struct Arena<O, const HOSTED: bool = true> {
     pub top: Hole,
     /// The bytes of all regions.
     pub footprint: usize,
@@ -70,7 +72,7 @@ pub(crate) struct Arena<O> {
 }
 
 // SAFETY: an arena's pointers lead only to memory that it owns.
-unsafe impl<O> Send for Arena<O> {}
+unsafe impl<O, const HOSTED: bool> Send for Arena<O, HOSTED> {}
 
 /// A chunk that has just been allocated.
 #[derive(Clone, Copy)]
@@ -80,7 +82,7 @@ pub(crate) struct Allocated {
     pub clean: Span,
 }
 
-impl<O: Observer> Arena<O> {
+impl<O: Observer, const HOSTED: bool> Arena<O, HOSTED> {
     /// An arena with no memory and no fastbins.
     pub const fn new() -> Self {
         Self {
@@ -157,9 +159,14 @@ impl<O: Observer> Arena<O> {
 
     /// A chunk from the bins alone.
     pub fn allocate_binned(&mut self, request: Request) -> Result<Option<Chunk>, Fault> {
-        let Some(chunk) = self.find(request)? else { return Ok(None) };
+        self.find(request)?.map(|chunk| self.allocate_from(chunk, request)).transpose()
+    }
+
+    /// Cuts a chunk from a free one of this arena, which `request` fits.
+    #[inline(always)]
+    pub fn allocate_from(&mut self, chunk: FreeChunk, request: Request) -> Result<Chunk, Fault> {
         let hole = self.take(chunk.0)?;
-        self.carve(hole, request).map(Some)
+        self.carve(hole, request)
     }
 
     /// Cuts a chunk that is in use in two, and returns the one that begins `size` bytes in.
@@ -178,7 +185,7 @@ impl<O: Observer> Arena<O> {
     /// Finds a chunk in the memory at hand.
     #[inline]
     pub fn allocate(&mut self, request: Request) -> Result<Option<Allocated>, Fault> {
-        if self.fast.count != 0 {
+        if HOSTED && self.fast.count != 0 {
             if request.align == ALIGN
                 && let Some(chunk) = self.fast.pop(request.size)?
             {
@@ -204,12 +211,13 @@ impl<O: Observer> Arena<O> {
     /// `chunk` lies in this arena, and the program has given it up.
     #[inline]
     pub unsafe fn free(&mut self, chunk: Chunk) -> Result<(), Fault> {
-        self.check_in_use(chunk)?;
-        if chunk.size() <= self.max_fast && self.fast.push(chunk) {
+        let span = self.check_in_use(chunk)?;
+        if span.len() <= self.max_fast && self.fast.push(chunk) {
             observe!(Step::Kept { block: chunk.block(), to: Place::Fastbin });
             return if self.fast.bytes > MAX_FAST_BYTES { self.consolidate() } else { Ok(()) };
         }
-        self.merge(chunk, Hole::dirty(chunk.span()))
+        // SAFETY: the caller's promise.
+        unsafe { self.merge(chunk, Hole::dirty(span)) }
     }
 
     /// Frees a chunk, and merges it however small it is.
@@ -218,8 +226,9 @@ impl<O: Observer> Arena<O> {
     /// As for [`Arena::free`].
     #[inline(never)]
     pub unsafe fn free_merging(&mut self, chunk: Chunk) -> Result<(), Fault> {
-        self.check_in_use(chunk)?;
-        self.merge(chunk, Hole::dirty(chunk.span()))
+        let span = self.check_in_use(chunk)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.merge(chunk, Hole::dirty(span)) }
     }
 
     /// Makes a chunk `size` bytes long where it lies, if its neighbour allows.
@@ -308,49 +317,70 @@ impl<O: Observer> Arena<O> {
             && !self.top.span.is_empty()
     }
 
-    #[inline]
-    fn check_header(&self, chunk: Chunk, min: usize) -> Result<(), Fault> {
-        let is_sound = chunk.word().is_plausible(self.flag, min, self.footprint);
-        if is_sound { Ok(()) } else { Err(chunk.fault(Misuse::CorruptHeader)) }
+    /// The header of a chunk of at least `min` bytes.
+    #[inline(always)]
+    fn check_header(&self, chunk: Chunk, min: usize) -> Result<SizeWord, Fault> {
+        let word = chunk.word();
+        let is_sound = word.is_plausible(if HOSTED { self.flag } else { 0 }, min, self.footprint);
+        if is_sound { Ok(word) } else { Err(chunk.fault(Misuse::CorruptHeader)) }
     }
 
-    #[inline]
-    fn check_in_use(&self, chunk: Chunk) -> Result<(), Fault> {
-        self.check_header(chunk, MIN_CHUNK)?;
-        if self.top.span.contains(chunk.address()) || !chunk.next().prev_inuse() {
+    /// Checks the headers at both ends of a chunk that is being freed or resized.
+    #[inline(always)]
+    pub fn check_in_use(&self, chunk: Chunk) -> Result<Span, Fault> {
+        let span = Span::at(chunk.address(), self.check_header(chunk, MIN_CHUNK)?.size());
+        let next = Self::after(span);
+        if span.start - self.top.span.start < self.top.span.end - self.top.span.start
+            || !next.prev_inuse()
+        {
             return Err(chunk.fault(Misuse::DoubleFree));
         }
-        self.check_header(chunk.next(), HEADER)
+        self.check_header(next, HEADER).map(|_| span)
     }
 
-    /// Frees `chunk`, which covers `hole`, together with its free neighbours.
+    /// The chunk that follows one other than top.
+    #[inline(always)]
+    fn after(chunk: Span) -> Chunk {
+        // SAFETY: every region ends in room for a fence, so a header follows each chunk.
+        unsafe { Chunk::at(chunk.end) }
+    }
+
+    /// Frees `chunk` together with its free neighbours.
+    ///
+    /// # Safety
+    /// It is in use and covers `hole`, has been checked, and is given up.
     #[inline]
-    fn merge(&mut self, chunk: Chunk, mut hole: Hole) -> Result<(), Fault> {
+    pub unsafe fn merge(&mut self, chunk: Chunk, mut hole: Hole) -> Result<(), Fault> {
         observe!(Step::Freed(hole.span));
-        let next = chunk.next();
+        let next = Self::after(hole.span);
         if !chunk.prev_inuse() {
             let size = chunk.prev_size();
-            if !is_free_size(size) || size > self.footprint {
+            if !size.is_multiple_of(ALIGN) || size < MIN_CHUNK || size > self.footprint {
                 return Err(chunk.fault(Misuse::CorruptHeader));
             }
             // SAFETY: a free chunk's size stands in its upper neighbour.
             let prev = unsafe { Chunk::at(chunk.address() - size) };
-            if prev.size() != size {
+            if prev.word().0 != size | self.flag | SizeWord::PREV_INUSE {
                 return Err(chunk.fault(Misuse::CorruptHeader));
             }
-            let lower = self.take(prev)?;
+            let lower = self.withdraw(prev, size)?;
             hole = self.join(lower, hole);
         }
-        let upper = if self.is_top(next) {
-            self.take_top()?
-        } else if next.next().prev_inuse() {
-            return self.put(hole, Place::Unsorted);
-        } else {
-            self.take(next)?
-        };
-        // The header that is merged away still tells a second free of `chunk`.
-        next.set_prev_inuse(false);
-        self.put(self.join(hole, upper), Place::Unsorted)
+        if self.is_top(next) {
+            hole = self.join(hole, self.take_top()?);
+            // The header that is merged away still tells a second free of `chunk`.
+            next.set_prev_inuse(false);
+        } else if let (size, after) = (next.size(), next.next())
+            && !after.prev_inuse()
+        {
+            if after.prev_size() != size {
+                return Err(next.fault(Misuse::CorruptHeader));
+            }
+            let upper = self.withdraw(next, size)?;
+            hole = self.join(hole, upper);
+            next.set_prev_inuse(false);
+        }
+        self.put(hole, Place::Unsorted)
     }
 
     #[inline]
@@ -411,7 +441,7 @@ impl<O: Observer> Arena<O> {
         let chunk = FreeChunk(unsafe { Chunk::at(hole.span.start) });
         chunk.0.set_word(size, self.flag | SizeWord::PREV_INUSE);
         Self::mark_prev(hole.span.end, false).set_prev_size(size);
-        if size > self.page {
+        if HOSTED && size > self.page {
             let pages = hole.pages(self.page);
             let clean = hole.clean.overlap(pages);
             chunk.clean().set(clean);
@@ -428,18 +458,24 @@ impl<O: Observer> Arena<O> {
     /// Undoes `put`.
     #[inline(always)]
     fn take(&mut self, chunk: Chunk) -> Result<Hole, Fault> {
-        self.check_header(chunk, MIN_CHUNK)?;
-        let (size, next) = (chunk.size(), chunk.next());
+        let size = self.check_header(chunk, MIN_CHUNK)?.size();
+        let next = Self::after(Span::at(chunk.address(), size));
         if next.prev_size() != size || next.prev_inuse() {
             return Err(chunk.fault(Misuse::CorruptHeader));
         }
         self.check_header(next, HEADER)?;
+        self.withdraw(chunk, size)
+    }
+
+    /// [`Arena::take`], for a chunk whose size has been checked at both ends.
+    #[inline(always)]
+    fn withdraw(&mut self, chunk: Chunk, size: usize) -> Result<Hole, Fault> {
         let mut hole = Hole::dirty(Span::at(chunk.address(), size));
         let chunk = FreeChunk(chunk);
         self.unindex(chunk, size)?;
         self.free_chunks -= 1;
         self.free_bytes -= size;
-        if size > self.page {
+        if HOSTED && size > self.page {
             let pages = hole.pages(self.page);
             hole.clean = chunk.clean().get().overlap(pages);
             self.clean = self.clean.saturating_sub(hole.clean.len());
@@ -455,7 +491,10 @@ impl<O: Observer> Arena<O> {
         // SAFETY: the arena owns the hole.
         let chunk = unsafe { Chunk::at(hole.span.start) };
         chunk.set_word(hole.span.len(), self.flag | SizeWord::PREV_INUSE);
-        self.top = Hole { span: hole.span, clean: hole.clean.overlap(hole.pages(self.page)) };
+        self.top.span = hole.span;
+        if HOSTED {
+            self.top.clean = hole.clean.overlap(hole.pages(self.page));
+        }
         observe!(Step::Put { chunk: hole.span, to: Place::Top });
     }
 
@@ -475,7 +514,7 @@ impl<O: Observer> Arena<O> {
     fn find(&mut self, request: Request) -> Result<Option<FreeChunk>, Fault> {
         match self.fit {
             Some(fit) => self.tree.find::<O>(fit, request),
-            None => self.bins.find::<O>(request),
+            None => self.bins.find::<O, HOSTED>(request),
         }
     }
 
@@ -486,7 +525,7 @@ impl<O: Observer> Arena<O> {
                 observe!(Step::Put { chunk: chunk.0.span(), to: Place::Tree });
                 self.tree.insert(fit, chunk)
             }
-            None if place == Place::Unsorted => self.bins.put_unsorted::<O>(chunk),
+            None if HOSTED && place == Place::Unsorted => self.bins.put_unsorted::<O>(chunk),
             None => {
                 self.bins.put_sorted::<O>(chunk, size);
                 Ok(())
@@ -501,7 +540,7 @@ impl<O: Observer> Arena<O> {
                 observe!(Step::Took { chunk: chunk.0.span(), from: Place::Tree });
                 self.tree.remove(fit, chunk)
             }
-            None => self.bins.remove::<O>(chunk, size),
+            None => self.bins.remove::<O, HOSTED>(chunk, size),
         }
     }
 }

@@ -50,8 +50,8 @@ pub(crate) fn chunks_of(region: Span) -> Span {
     Span { start: region.start + size_of::<Record>(), end: region.end - FENCE }
 }
 
-impl<O: Observer> Arena<O> {
-    pub fn regions(&self) -> impl Iterator<Item = Region> + use<O> {
+impl<O: Observer, const HOSTED: bool> Arena<O, HOSTED> {
+    pub fn regions(&self) -> impl Iterator<Item = Region> + use<O, HOSTED> {
         iter::successors(self.newest, |region| region.record().older.get())
     }
 

@@ -4,6 +4,7 @@ use std::alloc::Layout;
 use std::cmp::Reverse;
 use std::mem::MaybeUninit;
 use std::ops::Range;
+use std::panic::{self, AssertUnwindSafe};
 use std::ptr::{self, NonNull};
 
 use clearheap_alloc::{BufferHeap, Fit};
@@ -55,11 +56,18 @@ impl Holes {
         (hole.end - start, hole.end - start - if hole.end == self.end { MIN_CHUNK } else { 0 })
     }
 
-    /// Cuts a chunk, which also gets a rest that is too small to be one.
-    fn take(&mut self, start: usize, size: usize) -> Range<usize> {
+    /// Cuts a chunk, which also gets a rest that is too small to be one. Unless placement is
+    /// `exact`, a hole may end early, at a cached chunk, and a chunk may keep a sixteenth.
+    fn take(&mut self, start: usize, size: usize, exact: bool) -> Range<usize> {
         let (free, room) = self.room_at(start);
         assert!(size <= room, "{size} bytes at {start:#x}, where there is room for {room}");
-        let chunk = start..start + if free - size < MIN_CHUNK { free } else { size };
+        // SAFETY: the heap has just written a header there.
+        let len = unsafe { ptr::with_exposed_provenance::<usize>(start + 8).read() } & !1;
+        if exact {
+            assert_eq!(len, if free - size < MIN_CHUNK { free } else { size });
+        }
+        assert!((size..=size + HEADER.max(size / 16)).contains(&len), "{len} bytes for {size}");
+        let chunk = start..start + len;
         self.free.remove(chunk.clone());
         chunk
     }
@@ -79,7 +87,11 @@ impl Bench<'_> {
         let block = self.heap.allocate(layout);
         self.check_placement(block, layout);
         if let Some(block) = block {
-            let chunk = self.holes.take(block.addr().get() - HEADER, chunk_size(layout.size()));
+            let chunk = self.holes.take(
+                block.addr().get() - HEADER,
+                chunk_size(layout.size()),
+                self.fit.is_some(),
+            );
             self.admit(chunk, layout);
         }
     }
@@ -96,11 +108,14 @@ impl Bench<'_> {
         let live = self.blocks.swap_remove(index);
         self.model.retire(&live);
         let (old, size) = (chunk_of(&live), chunk_size(layout.size()));
-        let stays = size <= old.len() + self.holes.room_at(old.end).1
+        let could_stay = size <= old.len() + self.holes.room_at(old.end).1
             && live.address.is_multiple_of(layout.align());
         // SAFETY: `live` was the only handle on the block.
         let block = unsafe { self.heap.reallocate(pointer(&live), layout) };
-        assert_eq!(block == Some(pointer(&live)), stays, "{live:x?} to {layout:?}");
+        let stays = block == Some(pointer(&live));
+        // A cached neighbour may make it move, but never fail.
+        let is_excused = self.fit.is_none() && !stays && block.is_some() && size > old.len();
+        assert!(stays == could_stay || is_excused, "{live:x?} to {layout:?}");
         if !stays {
             self.check_placement(block, layout);
         }
@@ -111,9 +126,9 @@ impl Bench<'_> {
         // SAFETY: the block is the test's, and that large.
         unsafe { live.check_copy(block.addr().get(), live.len.min(layout.size())) };
         let start = block.addr().get() - HEADER;
-        let moved = (!stays).then(|| self.holes.take(start, size));
+        let moved = (!stays).then(|| self.holes.take(start, size, self.fit.is_some()));
         self.holes.free.insert(old);
-        let chunk = moved.unwrap_or_else(|| self.holes.take(start, size));
+        let chunk = moved.unwrap_or_else(|| self.holes.take(start, size, self.fit.is_some()));
         self.admit(chunk, layout);
     }
 
@@ -129,13 +144,6 @@ impl Bench<'_> {
             _ if start.is_none() => {
                 let ample = (size + layout.align() + MIN_CHUNK) * 17 / 16;
                 assert_eq!(self.holes.choose(Fit::First, ample), None, "{layout:?} was refused");
-            }
-            None if layout.align() <= 16 => {
-                let (best, taken) = (self.holes.choose(Fit::Best, size * 17 / 16), start.unwrap());
-                let [best, taken] = [best.unwrap_or(taken), taken].map(|at| self.holes.room_at(at));
-                let is_top = |(free, room)| free != room;
-                let is_near = is_top(best) || !is_top(taken) && taken.0 <= best.0 * 17 / 16;
-                assert!(is_near, "{size} bytes took a hole of {}, not of {}", taken.0, best.0);
             }
             _ => {}
         }
@@ -215,7 +223,7 @@ fn worst_fit_is_exact() {
 }
 
 #[test]
-fn the_default_is_near_best_fit() {
+fn the_default_fails_only_when_no_hole_fits() {
     play(&[None]);
 }
 
@@ -230,7 +238,7 @@ fn blocks_stay_within_many_buffers() {
     for_seeds(20, |mut rng| {
         let mut memory = vec![MaybeUninit::new(GUARD); 512 * KIB];
         let (mut rest, mut given) = (&mut memory[..], Ranges::default());
-        let (mut heap, model, mut blocks) = (BufferHeap::<()>::empty(), Model::new(), Vec::new());
+        let (mut heap, model, mut blocks) = (BufferHeap::empty(), Model::new(), Vec::new());
         let mut gaps = Vec::new();
         for _ in 0..30 {
             gaps.push(rest.split_off_mut(..rng.choice([0, 0, 1, 48]).unwrap()).unwrap());
@@ -282,12 +290,74 @@ fn the_largest_layouts_are_refused() {
     }
 }
 
-#[test]
-#[should_panic = "clearheap: double free at 0x"]
-fn a_double_free_panics() {
-    let mut buffer = [MaybeUninit::uninit(); KIB];
+/// The message of the panic that `misuse` ends in, given a heap and a row of blocks of `size` bytes.
+fn fault_after(size: usize, misuse: impl FnOnce(&mut BufferHeap, &[NonNull<u8>])) -> String {
+    let mut buffer = vec![MaybeUninit::new(0); 512 * KIB];
     let mut heap = BufferHeap::new(&mut buffer);
-    let [block, _] = [(); 2].map(|()| heap.allocate(Layout::new::<u64>()).unwrap());
-    // SAFETY: the second call breaks the rule, but reads only headers within the buffer.
-    (0..2).for_each(|_| unsafe { heap.free(block) });
+    let layout = Layout::array::<u8>(size).unwrap();
+    let blocks = Vec::from_iter((0..100).map(|_| heap.allocate(layout).unwrap()));
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| misuse(&mut heap, &blocks)));
+    *outcome.expect_err("the misuse went unnoticed").downcast().unwrap()
+}
+
+/// Runs of these lengths end in the cache, in the arena, in the spare, and in a spare let go.
+#[test]
+fn a_double_free_panics_wherever_the_block_went() {
+    for (size, count) in [(8, 1), (100, 33), (100, 40), (500, 99), (3000, 3)] {
+        for (again, is_rising) in (0..count).flat_map(|again| [(again, true), (again, false)]) {
+            let fault = fault_after(size, |heap, blocks| {
+                let order = (0..count).map(|turn| if is_rising { turn } else { count - 1 - turn });
+                // SAFETY: the last call breaks the rule, but reads only headers within the buffer.
+                order.chain([again]).for_each(|index| unsafe { heap.free(blocks[index]) });
+            });
+            assert!(fault.starts_with("clearheap: double free at 0x"), "{size}, {again}: {fault}");
+        }
+    }
+}
+
+#[test]
+fn a_write_to_free_memory_panics() {
+    let layout = Layout::new::<[u8; 104]>();
+    let link = fault_after(layout.size(), |heap, blocks| {
+        // SAFETY: the write breaks the rule, but stays within the buffer.
+        unsafe {
+            heap.free(blocks[0]);
+            blocks[0].cast().write(blocks[5].addr().get() - HEADER);
+        }
+        heap.allocate(layout);
+    });
+    assert!(link.starts_with("clearheap: corrupt link at 0x"), "{link}");
+    let header = fault_after(layout.size(), |heap, blocks| {
+        // SAFETY: as above.
+        unsafe { blocks[99].add(layout.size()).cast().write(64 * KIB + 1) };
+        heap.allocate(layout);
+    });
+    assert!(header.starts_with("clearheap: corrupt header at 0x"), "{header}");
+}
+
+/// What the cache and the spare cost in room, beside exact best fit.
+#[test]
+fn the_default_fills_a_buffer_nearly_as_far_as_best_fit() {
+    let held_when_full = |fit, mut rng: Rng| {
+        let mut buffer = vec![MaybeUninit::uninit(); 1024 * KIB];
+        let (mut heap, mut blocks) = (BufferHeap::new(&mut buffer), Vec::new());
+        heap.set_fit(fit);
+        loop {
+            let size = random_size(&mut rng, 12);
+            let Some(block) = heap.allocate(Layout::array::<u8>(size).unwrap()) else {
+                return blocks.iter().map(|(_, size)| size).sum::<usize>();
+            };
+            blocks.push((block, size));
+            if rng.u8(..10) > 0 {
+                // SAFETY: the list had the only handle on the block.
+                unsafe { heap.free(blocks.swap_remove(rng.usize(..blocks.len())).0) };
+            }
+        }
+    };
+    let (mut default, mut best) = (0, 0);
+    for_seeds(10, |rng| {
+        default += held_when_full(None, rng.clone());
+        best += held_when_full(Some(Fit::Best), rng);
+    });
+    assert!(default >= best * 98 / 100, "{default} bytes, and {best} by best fit");
 }

@@ -3,9 +3,14 @@
 use std::alloc::Layout;
 use std::cell::Cell;
 
+use clearheap_alloc::chunk::ALIGN;
+use clearheap_alloc::heap::Tcache;
 use clearheap_alloc::observer::{Observer, Step};
-use clearheap_alloc::{BufferHeap, Fit};
+use clearheap_alloc::setting::{Fit, Setting};
 use fastrand::Rng;
+
+use crate::support::kernel::{Kernel, Machine};
+use crate::support::rig::Rig;
 
 thread_local!(static PROBES: Cell<usize> = const { Cell::new(0) });
 
@@ -23,30 +28,31 @@ impl Observer for Counter {
 /// The probes of the first request after `count` holes were made, by freeing blocks of `sizes`.
 /// With a `needle`, one hole among them fits.
 fn probes(fit: Option<Fit>, count: usize, case: &Case) -> usize {
-    let layout = |size| Layout::array::<u8>(size).unwrap();
-    let mut buffer = Box::<[u8]>::new_uninit_slice(count * (case.largest_hole + 64) + (1 << 20));
-    let mut heap = BufferHeap::<Counter>::empty();
-    heap.add(&mut buffer);
-    heap.set_fit(fit);
+    let rig = Rig::<Counter>::new(Kernel::new(Machine::PLAIN));
+    let (heap, tcache) = (&rig.heap, &Tcache::unowned());
+    let plain = [(Setting::NoSlabs, 1), (Setting::Mxfast, 0), (Setting::TrimThreshold, usize::MAX)];
+    for (setting, value) in plain.into_iter().chain(fit.map(|fit| (Setting::Fit, fit as usize))) {
+        heap.set(tcache, setting, value);
+    }
+    let malloc = |size| heap.allocate(tcache, size, ALIGN);
     let mut rng = Rng::with_seed(0);
     let mut holes = Vec::new();
     for index in 0..count {
         let is_needle = case.has_needle && index == count * 2 / 3;
         let other = rng.usize(case.largest_hole - 40..=case.largest_hole);
-        let hole = heap.allocate(layout(if is_needle { 2 * case.request.size() } else { other }));
-        heap.allocate(layout(1)).unwrap();
+        let hole = malloc(if is_needle { 2 * case.request.size() } else { other });
+        malloc(1).unwrap();
         // A hole that happens to be aligned would end the search.
         let is_lucky =
             |address: usize| address.wrapping_neg() % case.request.align() < case.largest_hole;
-        holes
-            .extend(hole.filter(|hole| case.request.align() <= 16 || !is_lucky(hole.addr().get())));
+        holes.extend(hole.filter(|hole| case.request.align() <= 16 || !is_lucky(hole.address().0)));
     }
     let last = *holes.last().unwrap();
     rng.shuffle(&mut holes);
     // SAFETY: none is used again.
-    holes.into_iter().for_each(|hole| unsafe { heap.free(hole) });
+    holes.into_iter().for_each(|hole| unsafe { heap.free(tcache, hole) });
     PROBES.set(0);
-    let block = heap.allocate(case.request).unwrap();
+    let block = heap.allocate(tcache, case.request.size(), case.request.align()).unwrap();
     assert_eq!(block < last, case.has_needle, "only a needle fits");
     PROBES.get()
 }
