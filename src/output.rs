@@ -8,6 +8,7 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use anstream::AutoStream;
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 
@@ -15,7 +16,9 @@ use crate::error::{Context, Result};
 
 /// Lets `write` print styled text to standard output.
 pub fn text(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    print(anstream::stdout().lock(), write)
+    // Without a buffer beneath the stream that strips styles, each line would be a system call.
+    let buffer: Box<dyn Write> = Box::new(BufWriter::with_capacity(64 << 10, io::stdout().lock()));
+    print(AutoStream::new(buffer, AutoStream::choice(&io::stdout())), write)
 }
 
 /// Prints one JSON document.
