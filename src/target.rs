@@ -40,7 +40,8 @@ impl From<clearheap_inspect::Error> for Error {
 
 /// Addresses are always hexadecimal, since `nm` and `/proc` print them without `0x`.
 pub fn parse_address(text: &str) -> Result<Address, &'static str> {
-    let digits = text.strip_prefix("0x").unwrap_or(text);
+    let text = text.trim().to_ascii_lowercase();
+    let digits = text.strip_prefix("0x").unwrap_or(&text);
     u64::from_str_radix(digits, 16)
         .map(Address)
         .or(Err("expected an address such as 0x55d0c0de02a0"))

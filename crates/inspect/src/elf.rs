@@ -87,6 +87,14 @@ pub(crate) fn demangle(name: &[u8]) -> String {
     plain.map_or(raw, |plain| printable(plain.as_bytes()))
 }
 
+/// How a compressed file starts, and what unpacks it. systemd keeps cores so.
+const PACKERS: [(&[u8], &str); 4] = [
+    (b"\x28\xb5\x2f\xfd", "unzstd"),
+    (b"\x04\x22\x4d\x18", "unlz4"),
+    (b"\xfd7zXZ", "unxz"),
+    (b"\x1f\x8b", "gunzip"),
+];
+
 /// A file that starts as ELF files do.
 pub(crate) struct ElfFile {
     pub path: PathBuf,
@@ -106,7 +114,11 @@ impl ElfFile {
         // that writes to the file meanwhile can only garble the answer.
         let bytes = unsafe { Mmap::map(&file) }.map_err(failed)?;
         if !bytes.starts_with(&elf::ELFMAG) {
-            return Err(Error::NotElf(path.into()));
+            let packed = PACKERS.into_iter().find(|(magic, _)| bytes.starts_with(magic));
+            return Err(match packed {
+                Some((_, tool)) => Error::Compressed { path: path.into(), tool },
+                None => Error::NotElf(path.into()),
+            });
         }
         Ok(Self { path: path.into(), file, bytes })
     }

@@ -25,6 +25,8 @@ pub enum Error {
     File { path: PathBuf, cause: io::Error },
     #[error("{} is not an ELF file", .0.display())]
     NotElf(PathBuf),
+    #[error("{} is not an ELF file: it is compressed; unpack it with {tool}", path.display())]
+    Compressed { path: PathBuf, tool: &'static str },
     #[error("{} is a damaged or cut-off ELF file: {cause}", path.display())]
     BadElf { path: PathBuf, cause: object::Error },
     #[error("{} is an ELF file but not a core, so it has no heap", .0.display())]

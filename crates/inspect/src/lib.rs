@@ -12,6 +12,7 @@
 #![cfg(target_os = "linux")]
 
 mod address;
+mod address_list;
 mod elf;
 mod error;
 mod heap;

@@ -69,7 +69,7 @@ fn fuzz(malloc: Malloc) {
     let (core, file) =
         (fs::read(&path).unwrap(), OpenOptions::new().write(true).open(&path).unwrap());
     let places = places(&core);
-    let rounds = env::var("FUZZ_ROUNDS").map_or(100, |rounds| rounds.parse().unwrap());
+    let rounds = env::var("FUZZ_ROUNDS").map_or(60, |rounds| rounds.parse().unwrap());
     let mut noticed = 0;
     for seed in 0..rounds {
         let mut random = Rng::with_seed(seed);

@@ -90,6 +90,23 @@ fn glibc_before_the_first_malloc() {
 }
 
 #[test]
+fn tcaches_laid_out_as_in_other_versions() {
+    for layout in ["narrow", "counting-down"] {
+        let subject = Subject::start(Command::new(build("other_tcache.c", &[])).arg(layout));
+        if subject.facts == json!({}) && !skip("a glibc from 2.30 to 2.41") {
+            return;
+        }
+        let bins = view(&subject.pid, &["bins"]);
+        let cached = list(&bins["bins"]).iter().filter(|bin| bin["kind"] == "tcache");
+        let cached = Value::from_iter(cached.map(|bin| json!([bin["min_size"], bin["count"]])));
+        assert_eq!(cached, json!([[0x20, 3], [0x200, 2]]), "{layout}");
+        assert_eq!(bins["bins"][1]["first"][0], subject.facts["last"]);
+        let own = view(&subject.pid, &["chunks", "--address", subject.fact("tcache")]);
+        assert_eq!(own["chunks"][0]["state"], "bookkeeping");
+    }
+}
+
+#[test]
 fn a_static_program_without_symbols() {
     for flags in [&["-static", "-s"][..], &["-static", "-s", "-u", "malloc", STATIC_LIBRARY]] {
         churn_live(Command::new(build("churn.c", flags)).arg("1"));
@@ -142,6 +159,11 @@ fn the_views_agree_with_each_other() {
             assert_eq!(
                 sum(list(&bins["bins"]), "count", &|bin| bin["kind"] == kind),
                 count,
+                "{kind}"
+            );
+            assert_eq!(
+                sum(list(&bins["bins"]), "bytes", &|bin| bin["kind"] == kind),
+                sum(chunks, "size", &|chunk| chunk["state"] == kind),
                 "{kind}"
             );
             assert!(count > 0 || malloc == Malloc::Clearheap, "{kind}");

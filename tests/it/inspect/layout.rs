@@ -88,6 +88,7 @@ fn check_places(malloc: Malloc) {
         ("function", json!({"/kind": "text", "/symbol": "main", "/library": false})),
         ("library", json!({"/kind": "text", "/symbol": "qsort", "/library": true})),
         ("local", json!({"/kind": "stack", "/thread": pid, "/main": true})),
+        ("own_file", json!({"/kind": "file"})),
         ("in_thread", json!({"/kind": "stack", "/main": false})),
         ("allocated", json!({"/kind": "heap", "/chunk/state": "in-use", "/offset": 0})),
         ("in_arena", json!({"/chunk/state": "in-use", "/chunk/address": facts["in_arena"]})),
@@ -149,12 +150,13 @@ fn the_areas_of_a_process_cover_its_mappings_from_top_to_bottom() {
         .map(|area| area["kind"].as_str().unwrap())
         .collect();
     assert_eq!(kinds.iter().filter(|&&kind| kind == "stack").count(), 2);
-    kinds.retain(|kind| !["kernel", "reserved", "anonymous", "stack"].contains(kind));
+    kinds.retain(|kind| !["kernel", "reserved", "anonymous", "stack", "file"].contains(kind));
     kinds.dedup();
     assert_eq!(kinds, ["mapped-chunk", "arena", "heap", "bss", "data", "text"]);
     layout(&subject.pid, &["--symbols"])
         .success()
         .stdout_has("libc.so.6")
         .stdout_has("uninitialised")
-        .stdout_has("(main)");
+        .stdout_has("(main)")
+        .stdout_has("Resident: libraries ");
 }

@@ -62,6 +62,9 @@ fn files_that_are_no_cores() {
         command(&stub).code(125).stderr_has("damaged or cut-off ELF file");
         command(&folder.path().join("missing")).code(125).stderr_has("No such file");
     }
+    let packed = Command::new("sh").args(["-c", "gzip <text >core.gz"]).current_dir(&folder).run();
+    packed.success();
+    inspect(folder.path().join("core.gz"), &[]).code(125).stderr_has("unpack it with gunzip");
     inspect(CLEARHEAP, &[]).code(125).stderr_has("not a core");
 }
 

@@ -98,11 +98,21 @@ impl Subject {
     }
 
     /// A core of it as it runs on, unless the test is skipped.
+    ///
+    /// gcore gives up on the threads' stacks of a newer glibc. Then this only checks that the gap is
+    /// noticed, and that the figures which do not need the stacks hold.
     pub fn gcore(&self) -> Option<PathBuf> {
-        have("gcore").then(|| {
-            Command::new("gcore").arg(&self.pid).current_dir(&self.folder).run().success();
-            self.folder.path().join(format!("core.{}", self.pid))
-        })
+        if !have("gcore") {
+            return None;
+        }
+        let dump = Command::new("gcore").arg(&self.pid).current_dir(&self.folder).run().success();
+        let core = self.folder.path().join(format!("core.{}", self.pid));
+        if !dump.stderr.contains("Memory read failed for corefile section, 1048576 bytes") {
+            return Some(core);
+        }
+        let summary = json(&inspect(core, &["--json"]).success().stderr_has("storage of thread"));
+        assert!(self.facts.get("mallinfo").is_none_or(|own| *own == summary["mallinfo"]));
+        None
     }
 
     /// Lets it abort. Returns the kernel's core, unless the test is skipped.

@@ -1,5 +1,7 @@
 // Prints the address of one thing in each part of a process.
+#include <fcntl.h>
 #include <pthread.h>
+#include <sys/mman.h>
 
 #include "subject.h"
 
@@ -20,8 +22,8 @@ static void *work(void *unused) {
   return unused;
 }
 
-int main(void) {
-  int local = 0;
+int main(int argc, char **argv) {
+  int local = argc;
   pthread_t thread;
   pthread_barrier_init(&ready, NULL, 2);
   pthread_create(&thread, NULL, work, NULL);
@@ -34,6 +36,9 @@ int main(void) {
       (void *)main, (void *)qsort, (void *)&local, (void *)in_thread);
   say("\"allocated\": \"%p\", \"in_arena\": \"%p\", \"mapped\": \"%p\", \"freed\": \"%p\"",
       (void *)allocated, (void *)in_arena, mapped + 5000, freed + 40);
+  // Too large for a gap between libraries, so it is the first file above the program.
+  void *again = mmap(NULL, 16 << 20, PROT_READ, MAP_PRIVATE, open(argv[0], O_RDONLY), getpagesize());
+  say(", \"own_file\": \"%p\"", again);
   free(freed);
   say("}\n");
   await();

@@ -14,7 +14,7 @@ pub(crate) const NON_MAIN_ARENA: u64 = chunk::SizeWord::NON_MAIN_ARENA as u64;
 const IS_SLOT: u64 = chunk::SizeWord::IS_SLOT as u64;
 
 /// A chunk's size and flags.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 pub(crate) struct SizeWord(pub u64);
 
 impl SizeWord {
@@ -70,6 +70,12 @@ impl Chunk {
         (!extent.is_empty()).then_some(Self { extent, block, size_word: None, state, region })
     }
 
+    /// The bytes from a broken header up to the next sound one. It is named as if it were a chunk.
+    pub(super) fn broken(extent: Span, block: Address, word: SizeWord, region: usize) -> Self {
+        let block = block.min(extent.end).span(0);
+        Self { extent, block, size_word: Some(word), state: State::Unknown, region }
+    }
+
     pub fn address(&self) -> Address {
         self.block.start
     }
@@ -80,7 +86,7 @@ impl Chunk {
 }
 
 /// Where a chunk is kept, or what else its bytes are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum State {
     /// The program has it.
     InUse,

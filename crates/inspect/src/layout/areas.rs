@@ -197,7 +197,7 @@ pub fn all(target: &Target, heap: Option<&Heap>) -> Vec<Area> {
         claims.add_module(target, &module);
     }
     for &span in heap.iter().flat_map(|heap| &heap.bookkeeping) {
-        claims.add(span, &Purpose::Bookkeeping);
+        claims.add(span.start.to(span.end.align_up(target.page_size)), &Purpose::Bookkeeping);
     }
     // Stacks without guard pages share a mapping, and each begins where the one below it ends.
     let mut stacks: Vec<_> =

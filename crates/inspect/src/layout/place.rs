@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use clearheap_text::{count, paragraph};
+use clearheap_text::count;
 use serde::Serialize;
 
 use super::areas::{self, Owner, Purpose};
@@ -147,7 +147,7 @@ impl Place {
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        paragraph(out, &self.description)?;
+        writeln!(out, "{}", self.description)?;
         self.chunk.as_ref().map_or(Ok(()), |row| row.write_alone(out))
     }
 }

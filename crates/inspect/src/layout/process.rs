@@ -1,9 +1,11 @@
 //! The address space of a process, drawn from top to bottom.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
-use clearheap_text::{BOLD, Blank, Bytes, DIM, Table, count};
+use clearheap_text::{BOLD, Blank, Bytes, DIM, Table, count, paragraph};
 use serde::Serialize;
 
 use super::areas::{self, Area, Purpose};
@@ -74,7 +76,27 @@ impl ProcessLayout {
         writeln!(
             out,
             "\n{DIM}High addresses come first. A bracket joins areas with no gap between them.{DIM:#}"
-        )
+        )?;
+        self.rss.map_or(Ok(()), |_| paragraph(out, &self.totals()))
+    }
+
+    /// What is resident of each kind of area, the most first.
+    fn totals(&self) -> String {
+        let mut totals = BTreeMap::<_, u64>::new();
+        for Entry { purpose, resident, .. } in &self.areas {
+            let kind = match purpose {
+                _ if purpose.owner().is_some_and(|owner| owner.library) => "libraries",
+                Purpose::MappedChunk | Purpose::Bookkeeping => "heap",
+                Purpose::Stack { .. } => "stacks",
+                Purpose::File { .. } => "files",
+                _ => purpose.label().0,
+            };
+            *totals.entry(kind).or_default() += resident.unwrap_or(0);
+        }
+        let mut totals = Vec::from_iter(totals.into_iter().filter(|&(_, bytes)| bytes > 0));
+        totals.sort_by_key(|&(_, bytes)| Reverse(bytes));
+        let parts = totals.into_iter().map(|(kind, bytes)| format!("{kind} {}", Bytes(bytes)));
+        format!("Resident: {}.", Vec::from_iter(parts).join(", "))
     }
 }
 

@@ -64,6 +64,8 @@ pub(super) fn open(path: &Path) -> Result<Target> {
     }
     .map_err(|cause| core.damaged(cause))?;
 
+    contents.name_kernel_pages();
+
     let len = core.bytes.len() as u64;
     let cut_off = (len < contents.full_len).then(|| {
         format!(
@@ -96,6 +98,7 @@ struct Contents {
     identity: Identity,
     page_size: Option<u64>,
     entry: Option<Address>,
+    vdso: Option<Address>,
     segments: Vec<Mapping>,
     files: Vec<Mapping>,
     stored: Vec<Stored>,
@@ -137,6 +140,18 @@ impl Contents {
         Ok(())
     }
 
+    fn name_kernel_pages(&mut self) {
+        const VSYSCALL: Address = Address(0xffff_ffff_ff60_0000);
+        for segment in &mut self.segments {
+            let name = match segment.span.start {
+                VSYSCALL => "[vsyscall]",
+                start if Some(start) == self.vdso => "[vdso]",
+                _ => continue,
+            };
+            segment.backing = Backing::Kernel { name: name.into() };
+        }
+    }
+
     /// The offsets are those of the kernel's `elf_prstatus` and `elf_prpsinfo`.
     fn read_note(&mut self, machine: Machine, kind: NoteType, note: &[u8]) -> Option<()> {
         let at = |narrow: usize, wide: usize| {
@@ -155,6 +170,7 @@ impl Contents {
             }
             elf::NT_AUXV => {
                 self.entry = machine.auxiliary(note, libc::AT_ENTRY).map(Address);
+                self.vdso = machine.auxiliary(note, libc::AT_SYSINFO_EHDR).map(Address);
                 let size = machine.auxiliary(note, libc::AT_PAGESZ)?;
                 self.page_size = [4 << 10, 16 << 10, 64 << 10].contains(&size).then_some(size);
             }

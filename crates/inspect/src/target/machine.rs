@@ -98,7 +98,8 @@ impl Thread {
 }
 
 /// Neither gcore nor GDB gives the base of i386's `gs`. It is the address of glibc's record of the
-/// thread, which points to itself twice and holds the thread's id.
+/// thread, which points to itself twice and holds the thread's id. Before 2.34, that is 0 in a
+/// program without libpthread.
 pub(super) fn find_i386_thread_pointers(target: &mut Target) {
     const ALIGNMENT: u64 = 64;
     const ID_WORD: usize = 26;
@@ -106,7 +107,7 @@ pub(super) fn find_i386_thread_pointers(target: &mut Target) {
         return;
     }
     let mut threads = target.threads.clone();
-    let mut missing = threads.len();
+    let (mut missing, is_alone) = (threads.len(), threads.len() == 1);
     let mut reader = Reader::new(target);
     // The loader's and the threads' memory lies above most of the heap.
     let mappings = target.mappings.iter().rev().filter(|mapping| mapping.permissions.write);
@@ -115,9 +116,13 @@ pub(super) fn find_i386_thread_pointers(target: &mut Target) {
         if missing == 0 {
             break;
         }
-        if reader.words::<3>(address).is_some_and(|[tcb, _, this]| [tcb, this] == [address.0; 2])
+        if let Some([tcb, dtv, this]) = reader.words(address).map(|words| words.map(Address))
+            && [tcb, this] == [address; 2]
+            && dtv != address
+            && target.mapping(dtv).is_some()
             && let Some(id) = target.int(address + 4 * ID_WORD as u64)
-            && let Some(thread) = threads.iter_mut().find(|thread| thread.id == id)
+            && let Some(thread) =
+                threads.iter_mut().find(|thread| thread.id == id || (id == 0 && is_alone))
         {
             missing -= usize::from(thread.thread_pointer.replace(address).is_none());
         }

@@ -147,7 +147,7 @@ impl<'target> Module<'target> {
         for mapping in &target.mappings {
             let Backing::File { path, offset } = &mapping.backing else { continue };
             match modules.last_mut() {
-                Some(module) if follows_module && module.path == path => {
+                Some(module) if follows_module && module.goes_on_in(mapping) => {
                     module.span.end = mapping.span.end
                 }
                 _ => {
@@ -163,6 +163,14 @@ impl<'target> Module<'target> {
             }
         }
         modules
+    }
+
+    /// The loader keeps a file's parts close to their places in it. A program may map its own file
+    /// again anywhere, as node does.
+    fn goes_on_in(&self, mapping: &Mapping) -> bool {
+        const FARTHEST: u64 = 1 << 30;
+        matches!(&mapping.backing, Backing::File { path, offset }
+            if path == self.path && (mapping.span.start - self.span.start).abs_diff(*offset) < FARTHEST)
     }
 
     pub fn name(&self) -> String {

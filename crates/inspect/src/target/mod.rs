@@ -240,6 +240,12 @@ impl Target {
         }
     }
 
+    /// Whether glibc's record of `thread` is there; it starts with a pointer. gcore writes zeros for
+    /// a stack with a guard page inside its mapping, as glibc makes them from 2.42.
+    pub fn has_record_of(&self, thread: &Thread) -> bool {
+        thread.thread_pointer.and_then(|record| self.word(record)).is_some_and(|word| word != 0)
+    }
+
     /// The program and its libraries, by address.
     pub fn modules(&self) -> Vec<Module<'_>> {
         Module::all(self)

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use clearheap_text::{BOLD, Blank, Bytes, Table, count};
+use clearheap_text::{BOLD, Blank, Bytes, Table};
 use serde::Serialize;
 
 use super::summary::{ArenaSummary, Mapped, Summary};
@@ -57,11 +57,9 @@ impl Arenas {
             writeln!(out, "\n{BOLD}Regions{BOLD:#}")?;
             regions.write(out)?;
         }
-        writeln!(
-            out,
-            "\nOutside the arenas: {} in {}.",
-            Bytes(self.mapped.bytes),
-            count(self.mapped.count, "mapped chunk")
-        )
+        if self.mapped.count > 0 {
+            writeln!(out)?;
+        }
+        self.mapped.write(out)
     }
 }

@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 use clearheap_text::{BOLD, Bytes, count};
 use serde::ser::{self, Serialize, SerializeMap, SerializeSeq, Serializer};
 
-use super::row::{Columns, Row, preview};
+use super::row::{Columns, Printer, Row, preview};
 use super::varint;
 use crate::address::Address;
 use crate::error::{Error, Result};
@@ -80,8 +80,8 @@ impl Chunks {
         if self.count == 0 {
             return writeln!(out, "No such chunks.");
         }
-        self.columns.write_titles(out)?;
-        let mut heading = None;
+        let (mut heading, mut printer) = (None, Printer::new(self.columns));
+        printer.write_titles(out)?;
         for row in self.rows()? {
             let row = row?;
             let region = row.arena.map(|arena| (arena, self.regions[row.chunk.region].span));
@@ -90,7 +90,7 @@ impl Chunks {
                 Some((arena, span)) => writeln!(out, "{BOLD}arena {arena}{BOLD:#}, {span}")?,
                 None => writeln!(out, "{BOLD}mapped{BOLD:#}")?,
             }
-            self.columns.write_row(out, ' ', &row)?;
+            printer.write_row(out, ' ', &row)?;
         }
         writeln!(out, "\n{} in {}.", Bytes(self.bytes), count(self.count, "chunk"))
     }

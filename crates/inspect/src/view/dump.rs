@@ -4,8 +4,12 @@
 pub fn dump(bytes: &[u8], width: usize) -> String {
     let mut text = String::with_capacity(4 * width);
     for place in 0..width {
-        text.extend(bytes.get(place).map_or([' '; 2], |&byte| hex_digits(byte)));
-        text.extend((place % 8 == 7).then_some(' '));
+        let [high, low] = bytes.get(place).map_or([' '; 2], |&byte| hex_digits(byte));
+        text.push(high);
+        text.push(low);
+        if place % 8 == 7 {
+            text.push(' ');
+        }
     }
     text.push(' ');
     text.extend(bytes.iter().map(|&b| if matches!(b, b' '..=b'~') { b as char } else { '.' }));

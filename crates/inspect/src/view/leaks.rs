@@ -14,7 +14,8 @@ use serde::Serialize;
 use super::cpp_type::CppTypes;
 use super::dump::dump;
 use super::row::PREVIEW;
-use crate::address::{Address, AddressList, Span, holder};
+use crate::address::{Address, Span, holder};
+use crate::address_list::AddressList;
 use crate::heap::{Depth, Findings, Heap, State, Usage};
 use crate::target::{Reader, Target};
 
@@ -158,7 +159,8 @@ impl Leaks {
         let (snapshot, mut findings) = Snapshot::take(heap);
         // The program cannot change a block that it has lost, nor a vtable.
         target.resume();
-        if target.cut_off.is_some() || !findings.unchecked.is_empty() {
+        let has_threads = target.threads.iter().all(|thread| target.has_record_of(thread));
+        if target.cut_off.is_some() || !has_threads || !findings.unchecked.is_empty() {
             findings
                 .unchecked
                 .push("blocks that only the missing memory points to count as lost".into());

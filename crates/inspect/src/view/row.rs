@@ -3,10 +3,11 @@
 use std::io::{self, Write};
 
 use clearheap_text::DIM;
+use rustc_hash::FxHashMap;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::dump::{dump, hex_digits};
-use crate::heap::{Chunk, Heap, SizeWord};
+use crate::heap::{Chunk, Heap, SizeWord, State};
 use crate::target::Reader;
 
 /// How many of a block's bytes are shown.
@@ -33,8 +34,9 @@ impl Row {
     pub fn write_alone(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut columns = Columns::default();
         columns.fit(&self.chunk);
-        columns.write_titles(out)?;
-        columns.write_row(out, ' ', self)
+        let mut printer = Printer::new(columns);
+        printer.write_titles(out)?;
+        printer.write_row(out, ' ', self)
     }
 }
 
@@ -97,9 +99,22 @@ impl Columns {
             self.state.max(5),
         ]
     }
+}
+
+/// Prints rows under their titles.
+pub struct Printer {
+    widths: [usize; 5],
+    /// The columns from the size to the state, which few rows do not share with an earlier one.
+    middles: FxHashMap<(u64, Option<SizeWord>, State, bool), String>,
+}
+
+impl Printer {
+    pub fn new(columns: Columns) -> Self {
+        Self { widths: columns.widths(), middles: FxHashMap::default() }
+    }
 
     pub fn write_titles(&self, out: &mut dyn Write) -> io::Result<()> {
-        let [address, size, word, flags, state] = self.widths();
+        let [address, size, word, flags, state] = self.widths;
         writeln!(
             out,
             "{DIM}  {:address$}  {:>size$}  {:>word$}  {:flags$}  {:state$}  first bytes{DIM:#}",
@@ -108,29 +123,31 @@ impl Columns {
     }
 
     /// `sign` goes in the margin.
-    pub fn write_row(&self, out: &mut dyn Write, sign: char, row: &Row) -> io::Result<()> {
-        let [address_width, size_width, word_width, flags_width, state_width] = self.widths();
+    pub fn write_row(&mut self, out: &mut dyn Write, sign: char, row: &Row) -> io::Result<()> {
         let Row { chunk, preview, .. } = row;
-        let (address, size, state, style) =
-            (chunk.address().0, chunk.extent.len(), chunk.state, chunk.state.usage().style());
-        write!(out, "{sign} {address:<#address_width$x}  {size:>size_width$}  ")?;
-        match chunk.size_word {
-            Some(word) => {
-                let flags = Vec::from_iter(word.flags()).join("|");
-                write!(out, "{:>#word_width$x}  {flags:flags_width$}", word.0)?;
-            }
-            None => write!(
-                out,
-                "{:>word_width$}  {:flags_width$}",
-                if chunk.is_slot() { "slot" } else { "" },
-                ""
-            )?,
-        }
+        let shape = (chunk.extent.len(), chunk.size_word, chunk.state, chunk.is_slot());
+        let middle = self.middles.entry(shape).or_insert_with(|| middle(self.widths, chunk));
+        let (address, width) = (chunk.address().0, self.widths[0]);
         match preview.is_empty() {
-            true => writeln!(out, "  {style}{state}{style:#}"),
+            true => writeln!(out, "{sign} {address:<#width$x}  {}", middle.trim_end()),
             false => {
-                writeln!(out, "  {style}{state:state_width$}{style:#}  {}", dump(preview, PREVIEW))
+                writeln!(out, "{sign} {address:<#width$x}  {middle}  {}", dump(preview, PREVIEW))
             }
         }
     }
+}
+
+fn middle(
+    [_, size_width, word_width, flags_width, state_width]: [usize; 5],
+    chunk: &Chunk,
+) -> String {
+    let (size, state, style) = (chunk.extent.len(), chunk.state, chunk.state.usage().style());
+    let (word, flags) = match chunk.size_word {
+        Some(word) => (word.to_string(), Vec::from_iter(word.flags()).join("|")),
+        None => (if chunk.is_slot() { "slot" } else { "" }.into(), String::new()),
+    };
+    let padding = " ".repeat(state_width - state.name().len());
+    format!(
+        "{size:>size_width$}  {word:>word_width$}  {flags:flags_width$}  {style}{state}{style:#}{padding}"
+    )
 }

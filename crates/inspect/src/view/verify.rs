@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::Verdict;
 use super::dump::dump;
-use super::row::{Columns, PREVIEW, Row};
+use super::row::{Columns, PREVIEW, Printer, Row};
 use crate::address::Address;
 use crate::heap::{Cause, Damage, Depth, Findings, Heap, State};
 use crate::target::Reader;
@@ -149,9 +149,10 @@ impl Verification {
             let mut columns = Columns::default();
             self.neighbours.iter().for_each(|row| columns.fit(&row.chunk));
             writeln!(out, "\n{BOLD}Neighbours{BOLD:#}")?;
-            columns.write_titles(out)?;
+            let mut printer = Printer::new(columns);
+            printer.write_titles(out)?;
             for row in &self.neighbours {
-                columns.write_row(out, sign(row.chunk.extent.contains(at)), row)?;
+                printer.write_row(out, sign(row.chunk.extent.contains(at)), row)?;
             }
         }
         writeln!(out, "\n{BOLD}Memory{BOLD:#}")?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use clearheap_alloc::chunk::{ALIGN, HEADER, WORD};
+use clearheap_alloc::chunk::{self, ALIGN, HEADER, WORD};
 use clearheap_alloc::observer::Place;
 use clearheap_alloc::walk::{self as own, ArenaView, ChunkState, ChunkView, SlabView};
 
@@ -64,7 +64,7 @@ struct Walk<'a, V> {
 
 impl<V: FnMut(&Chunk)> Walk<'_, V> {
     fn follow_lists(&mut self, arenas: &[ArenaView], depth: Depth) {
-        let own = self.own;
+        let (own, target) = (self.own, self.heap.target);
         let (mut bins, mut results) = (BTreeMap::new(), Vec::new());
         let mut enter = |owner, kind, number: usize, block: Address, size: usize| {
             let bin = bins.entry((owner, kind, number)).or_insert_with(|| Bin::new(owner, kind));
@@ -80,7 +80,13 @@ impl<V: FnMut(&Chunk)> Walk<'_, V> {
                         Owner::Thread(tcache.tid as u32),
                         2 * cached.size + usize::from(cached.is_slot),
                     );
-                    enter(owner, State::Tcache, number, cached.block.address().into(), cached.size)
+                    // A class of chunks holds a range of sizes, and only the list of bins shows them.
+                    let block = Address::from(cached.block.address());
+                    let has_header = depth >= Depth::Links && !cached.is_slot;
+                    let word = has_header.then(|| target.word(block - WORD as u64)).flatten();
+                    let size =
+                        word.map_or(cached.size, |word| chunk::SizeWord(word as usize).size());
+                    enter(owner, State::Tcache, number, block, size)
                 })
             }));
         }
@@ -133,7 +139,13 @@ impl<V: FnMut(&Chunk)> Walk<'_, V> {
             }
             let next =
                 self.resume(arena, region, (at + ALIGN as u64).to(tiled.end)).unwrap_or(tiled.end);
-            self.fill(at.to(next), State::Unknown);
+            match self.heap.target.word(at + WORD as u64).filter(|_| at < next) {
+                Some(word) => {
+                    let block = at + HEADER as u64;
+                    (self.visit)(&Chunk::broken(at.to(next), block, SizeWord(word), self.region));
+                }
+                None => self.fill(at.to(next), State::Unknown),
+            }
             at = next;
         }
         self.fill(tiled.end.to(region.end), State::Fence);

@@ -7,7 +7,8 @@
 use super::Glibc;
 use super::format::{ChunkAddress, Header};
 use super::segments::Shape;
-use crate::address::{Address, AddressList};
+use crate::address::Address;
+use crate::address_list::AddressList;
 use crate::heap::SizeWord;
 use crate::target::{Reader, Target};
 

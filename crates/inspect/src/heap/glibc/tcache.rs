@@ -45,9 +45,13 @@ pub(super) struct TcacheBin {
 /// The variable lies at the same offset from every thread pointer. Of the offsets that could be
 /// libc's, it is the one that leads to the most convincing tcaches.
 pub(super) fn find(target: &Target, glibc: &mut Glibc) -> Vec<Tcache> {
-    let unknown = target.threads.iter().filter(|thread| thread.thread_pointer.is_none());
-    let unchecked =
-        unknown.map(|thread| format!("the tcache of thread {} could not be located", thread.id));
+    let unknown = target.threads.iter().filter(|thread| !target.has_record_of(thread));
+    let unchecked = unknown.map(|thread| {
+        let id = thread.id;
+        format!(
+            "the storage of thread {id} is missing, so the chunks in its tcache count as in use"
+        )
+    });
     glibc.findings.unchecked.extend(unchecked);
     if target.threads.is_empty() {
         glibc

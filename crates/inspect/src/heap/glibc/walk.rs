@@ -287,22 +287,22 @@ impl<V: FnMut(&Chunk)> Walk<'_, V> {
             self.emit(chunk.0.to(end), block.to(end), word, State::Top);
             return None;
         }
-        let (gap, state) = match shape {
-            Shape::Fence(fence_end) => {
-                self.emit(chunk.0.to(fence_end), block.span(0), word, State::Fence);
-                (fence_end, State::Foreign)
-            }
-            _ => {
-                let problem =
-                    format!("the chunk {block} has the size word {word}, which cannot be right");
-                self.findings.add_damage(Cause::Overflow.at(format.size_field(chunk), problem));
-                (chunk.0, State::Unknown)
-            }
-        };
-        let next =
-            self.findings.has_room().then(|| segment.resume(self.target, gap.max(block))).flatten();
-        self.fill(gap.to(next.map_or(end, |next| next.0)), state);
+        let start = |next: Option<ChunkAddress>| next.map_or(end, |next| next.0);
+        if let Shape::Fence(fence_end) = shape {
+            self.emit(chunk.0.to(fence_end), block.span(0), word, State::Fence);
+            let next = self.resume(segment, fence_end.max(block));
+            self.fill(fence_end.to(start(next)), State::Foreign);
+            return next;
+        }
+        let problem = format!("the chunk {block} has the size word {word}, which cannot be right");
+        self.findings.add_damage(Cause::Overflow.at(format.size_field(chunk), problem));
+        let next = self.resume(segment, block);
+        (self.visit)(&Chunk::broken(chunk.0.to(start(next)), block, word, self.region));
         next
+    }
+
+    fn resume(&self, segment: &Segment, from: Address) -> Option<ChunkAddress> {
+        self.findings.has_room().then(|| segment.resume(self.target, from)).flatten()
     }
 
     #[inline]

@@ -1,5 +1,8 @@
 //! A hole is a run of free memory between blocks in use, as it would be once fastbins are merged.
 
+use std::fmt::{self, Display};
+
+use clearheap_text::{Bytes, count};
 use serde::Serialize;
 
 use crate::address::{Address, Span};
@@ -12,6 +15,18 @@ pub struct Fragmentation {
     pub largest: u64,
     /// The holes' share of the arenas, without their tops.
     pub ratio: f64,
+}
+
+impl Display for Fragmentation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.holes == 0 {
+            return write!(f, "none");
+        }
+        let (share, bytes, holes) =
+            (100.0 * self.ratio, Bytes(self.bytes), count(self.holes, "hole"));
+        write!(f, "{share:.0}% of the memory below top is free: {bytes} in {holes}")?;
+        if self.holes > 1 { write!(f, ", the largest {}", Bytes(self.largest)) } else { Ok(()) }
+    }
 }
 
 /// The largest hole in the region of an arena's top, and the blocks that keep it from joining top.

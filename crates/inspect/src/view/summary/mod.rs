@@ -64,6 +64,16 @@ pub struct Mapped {
     pub resident: Option<u64>,
 }
 
+impl Mapped {
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        if self.count == 0 {
+            return Ok(());
+        }
+        let (bytes, chunks) = (Bytes(self.bytes), count(self.count, "mapped chunk"));
+        writeln!(out, "Besides the arenas, the heap has {bytes} in {chunks}.")
+    }
+}
+
 /// A line of the table of where the bytes are.
 #[derive(Serialize)]
 pub struct Line {
@@ -323,36 +333,18 @@ impl Summary {
                         (cells[0].1.style(), String::from_iter(cells.iter().map(|cell| cell.0)));
                     write!(out, "{style}{symbols}{style:#}")?;
                 }
-                writeln!(out, "|")?;
+                let resident =
+                    arena.resident.map(|bytes| format!("  {} resident", Bytes(bytes.total())));
+                writeln!(out, "|{}", Blank(resident))?;
             }
             let blank = if self.rss.is_some() { "   blank: given back" } else { "" };
             writeln!(
                 out,
                 "  {DIM}▁▄█ share in use   c cached   · free   o overhead{blank}{DIM:#}\n"
             )?;
-            let Fragmentation { holes, bytes, largest, ratio } = self.fragmentation;
-            match holes {
-                0 => writeln!(out, "Fragmentation: none.")?,
-                _ => {
-                    let (holes, bytes, largest) =
-                        (count(holes, "hole"), Bytes(bytes), Bytes(largest));
-                    let share = 100.0 * ratio;
-                    writeln!(
-                        out,
-                        "Fragmentation: {share:.0}% of the memory below top is free: {bytes} in {holes}, the largest {largest}."
-                    )?;
-                }
-            }
+            writeln!(out, "Fragmentation: {}.", self.fragmentation)?;
         }
-        match self.mapped.count {
-            0 => Ok(()),
-            n => writeln!(
-                out,
-                "Outside the arenas: {} in {}.",
-                Bytes(self.mapped.bytes),
-                count(n, "mapped chunk")
-            ),
-        }
+        self.mapped.write(out)
     }
 }
 
