@@ -9,6 +9,7 @@ mod build;
 mod comparison;
 mod crates;
 mod harness;
+mod inspect;
 mod latency;
 mod linked;
 mod markdown;
@@ -36,7 +37,7 @@ use options::Options;
 type Report = fn(&Harness) -> Result<()>;
 
 /// The sets that run only when a filter names them.
-const ON_REQUEST: [(&str, Report); 9] = [
+const ON_REQUEST: &[(&str, Report)] = &[
     ("static", linked::report),
     ("operators", variants::operators),
     ("global", crates::global),
@@ -46,6 +47,7 @@ const ON_REQUEST: [(&str, Report); 9] = [
     ("latency", latency::report),
     ("record", recording::report),
     ("tenfold", tenfold::report),
+    ("inspect", inspect::report),
 ];
 
 fn main() -> ExitCode {

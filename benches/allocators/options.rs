@@ -10,7 +10,8 @@ use crate::allocator::Allocator;
 pub struct Options {
     /// Run only the workloads whose name contains one of these. Names start with their set:
     /// patterns/, programs/, startup, redis, scaling/. These sets run only if one starts with their
-    /// name: static/, operators/, global/, buffer/, fit/, threads/, latency/, record/, tenfold/
+    /// name: static/, operators/, global/, buffer/, fit/, threads/, latency/, record/, tenfold/,
+    /// inspect/
     pub filters: Vec<String>,
 
     /// How many times each workload runs on each allocator
