@@ -7,6 +7,7 @@ mod heap;
 mod inspect;
 mod install;
 mod libraries;
+mod manual;
 mod real_programs;
 mod record;
 mod refusals;
