@@ -7,11 +7,12 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::{Heap, SharedArena, Tcache};
-use crate::address::Span;
+use crate::address::{HUGE_PAGE, Span};
 use crate::observer::{Observer, Step, observe};
 use crate::os::System;
 use crate::os::message::Call;
 use crate::parts::class::{Class, Kind, SLOT_CLASSES};
+use crate::parts::slab::SLAB;
 use crate::setting::Setting;
 
 /// In milliseconds. Memory goes back once it has lain idle through a whole epoch, so within two.
@@ -24,6 +25,8 @@ const MUCH_IDLE: usize = 4 << 20;
 const MISS_WEIGHT: i32 = 8;
 /// Chunks with this much to give are purged before slabs are swept, and the rest after.
 const WORTHWHILE: usize = 128 << 10;
+/// A slab must have this much to give before it splits a huge page.
+const WORTH_SPLITTING: usize = SLAB / 2;
 
 impl<S: System, O: Observer> Heap<S, O> {
     /// Does the chores of a call that left the tcache, once it holds no lock.
@@ -86,22 +89,29 @@ impl<S: System, O: Observer> Heap<S, O> {
     /// Gives back what has lain idle in an arena since the last epoch ended. Says how much that was.
     fn decay(&self, shared: &SharedArena<O>) -> usize {
         let (call, pad) = (Call::Free, self.settings.top_pad());
-        let mut unused = 0;
-        for class in Class::slots() {
-            let in_slabs = self.with_shelf(shared, class, call, |shelf| {
+        let mut in_slabs = [0; SLOT_CLASSES];
+        for (class, unused) in Class::slots().zip(&mut in_slabs) {
+            *unused = self.with_shelf(shared, class, call, |shelf| {
                 Ok(shelf.account.take_unused(shelf.unswept_slots * class.slot_size()))
             });
-            self.sweep(shared, class, in_slabs, call);
-            unused += in_slabs;
         }
-        let in_chunks = self.with_chunks(shared, call, |chunks| {
-            Ok(chunks.account.take_unused(chunks.arena.idle()))
+        let (in_chunks, footprint, used) = self.with_chunks(shared, call, |c| {
+            Ok((c.account.take_unused(c.arena.idle()), c.arena.footprint, c.arena.used()))
         });
+        let unused = in_chunks + in_slabs.iter().sum::<usize>();
+        // Splitting huge pages for a small share would slow down all that is in use in them.
+        let spares_huge = self.may_have_huge(shared.number, footprint) && unused <= used / 8;
+        if !spares_huge {
+            for (class, unused) in Class::slots().zip(in_slabs) {
+                self.sweep(shared, class, unused, WORTH_SPLITTING, call);
+            }
+        }
         // A small heap is not worth a system call.
         if in_chunks > pad {
-            self.purge_chunks(shared, in_chunks, 0, pad, call);
+            let least = if spares_huge { HUGE_PAGE / 2 } else { 0 };
+            self.purge_chunks(shared, in_chunks, least, pad, call);
         }
-        unused + in_chunks
+        unused
     }
 
     /// Brings idle memory down as far as the ledger asks, in the caller's own arena last.
@@ -125,7 +135,8 @@ impl<S: System, O: Observer> Heap<S, O> {
                 self.purge_chunks(shared, in_chunks(shared), WORTHWHILE, pad, call);
             }
             for shared in arenas.clone() {
-                self.sweep_in_turn(shared, excess, call);
+                let is_own = alarm.is_growing && shared.number == tcache.arena.get();
+                self.sweep_in_turn(shared, excess, if is_own { SLAB } else { WORTH_SPLITTING });
             }
             for shared in arenas {
                 self.purge_chunks(shared, in_chunks(shared), 0, pad, call);
@@ -137,11 +148,16 @@ impl<S: System, O: Observer> Heap<S, O> {
 
     /// Sweeps an arena's shelves while there is `excess`. It goes on where the last call left off,
     /// so that each slab has gathered many free slots by its turn.
-    fn sweep_in_turn(&self, shared: &SharedArena<O>, excess: impl Fn() -> usize, call: Call) {
+    fn sweep_in_turn(
+        &self,
+        shared: &SharedArena<O>,
+        excess: impl Fn() -> usize,
+        least_in_huge: usize,
+    ) {
         let turns = Class::slots().cycle().skip(shared.sweep_turn.get()).take(SLOT_CLASSES);
         for class in turns.take_while(|_| excess() > 0) {
             shared.sweep_turn.set(class.index() - 1);
-            self.sweep(shared, class, excess(), call);
+            self.sweep(shared, class, excess(), least_in_huge, Call::Free);
         }
     }
 
@@ -172,7 +188,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         let mut purged = 0;
         for shared in self.arenas() {
             purged += Class::slots()
-                .map(|class| self.sweep(shared, class, usize::MAX, call))
+                .map(|class| self.sweep(shared, class, usize::MAX, 0, call))
                 .sum::<usize>();
             self.with_chunks(shared, call, |chunks| chunks.arena.consolidate());
             purged += self.purge_chunks(shared, usize::MAX, 0, pad, call);

@@ -49,8 +49,9 @@ impl<S: System, O: Observer> Heap<S, O> {
 
     /// Whether an arena of `footprint` bytes should grow by huge pages for a chunk of `size`.
     pub(super) fn grows_huge(&self, number: u8, footprint: usize, size: usize) -> bool {
-        let from = if number == 0 { MAIN_HUGE_FROM } else { HUGE_FROM };
-        self.may_use_huge() && (size <= MAX_SMALL || self.is_dense()) && footprint >= from
+        self.may_use_huge()
+            && (size <= MAX_SMALL || self.is_dense())
+            && self.may_have_huge(number, footprint)
     }
 
     /// Advises on the memory that an arena has gained for a chunk of `size`.
@@ -120,12 +121,22 @@ impl<S: System, O: Observer> Heap<S, O> {
         }
     }
 
+    /// Whether a huge page is wanted at `address`.
+    pub(super) fn is_huge(&self, address: Address) -> bool {
+        self.page_map.huge(address).is_some_and(|flag| flag.load(Relaxed))
+    }
+
+    /// Whether an arena is large enough to have huge pages.
+    pub(super) fn may_have_huge(&self, number: u8, footprint: usize) -> bool {
+        self.may_use_huge() && footprint >= if number == 0 { MAIN_HUGE_FROM } else { HUGE_FROM }
+    }
+
     /// Withdraws the wish for huge pages where `pages` cover one in part, or the kernel would soon
     /// fill it again.
     pub(super) fn split_huge(&self, pages: Span) {
         for edge in [pages.start, pages.end].into_iter().filter(|edge| !edge.is_aligned(HUGE_PAGE))
         {
-            if self.page_map.huge(edge).is_some_and(|flag| flag.load(Relaxed)) {
+            if self.is_huge(edge) {
                 self.advise(Span::at(edge.align_down(HUGE_PAGE), HUGE_PAGE), false);
             }
         }

@@ -155,12 +155,14 @@ impl<S: System, O: Observer> Heap<S, O> {
     }
 
     /// Sweeps a shelf until about `wanted` free bytes have been looked at: each slab is dissolved, or
-    /// has its free pages purged. Says how many bytes were purged.
+    /// has its free pages purged. One in a huge page must have `least_in_huge` bytes of them. Says
+    /// how many bytes were purged.
     pub(super) fn sweep(
         &self,
         shared: &SharedArena<O>,
         class: Class,
         wanted: usize,
+        least_in_huge: usize,
         call: Call,
     ) -> usize {
         if wanted == 0 {
@@ -180,7 +182,8 @@ impl<S: System, O: Observer> Heap<S, O> {
                 if self.dissolve(shared, shelf, class, slab, call)? {
                     return Ok(None);
                 }
-                let mask = shelf.sweep(class, slab, shared.page)?;
+                let least = if self.is_huge(slab.base) { least_in_huge } else { 0 };
+                let mask = shelf.sweep(class, slab, shared.page, least)?;
                 Ok((mask != 0).then_some((slab, mask)))
             });
             let Some((slab, mask)) = lent else { continue };

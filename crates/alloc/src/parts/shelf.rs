@@ -101,12 +101,19 @@ impl Shelf {
     }
 
     /// Sweeps a slab, and returns a bit for each page to purge. If there are any, the slab is lent
-    /// until [`Shelf::take_back`].
-    pub fn sweep(&mut self, class: Class, slab: Slab, page: usize) -> Result<u8, Fault> {
+    /// until [`Shelf::take_back`]. Fewer than `least` bytes are not worth it.
+    pub fn sweep(
+        &mut self,
+        class: Class,
+        slab: Slab,
+        page: usize,
+        least: usize,
+    ) -> Result<u8, Fault> {
         self.unlist(slab)?;
         self.unswept_slots -= slab.unswept();
         slab.swept.set(slab.free.get());
         let pages = slab.free_pages(class, page) & !slab.purged.get();
+        let pages = if pages.count_ones() as usize * page >= least { pages } else { 0 };
         slab.purged.set(slab.purged.get() | pages);
         self.purged_pages += pages.count_ones() as usize;
         if pages == 0 {
