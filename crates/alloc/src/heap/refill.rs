@@ -88,7 +88,7 @@ impl<S: System, O: Observer> Heap<S, O> {
                 let block = chunk.block();
                 Self::put_key(block, self.key(block));
                 stack.push_if(block, || true);
-                observe!(Step::Kept { block, to: Place::Tcache });
+                observe!(class.cached(block));
             }
             Ok(first)
         })?;
