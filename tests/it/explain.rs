@@ -168,6 +168,24 @@ fn calls_inside_libraries_are_marked_and_keep_their_place_in_the_output() {
 }
 
 #[test]
+fn a_rust_programs_calls_lead_to_its_own_lines() {
+    let folder = scratch();
+    let built = folder.path().join("vector");
+    Command::new("rustc")
+        .arg("-g")
+        .arg(source("explain/vector.rs"))
+        .arg("-o")
+        .arg(&built)
+        .run()
+        .success();
+    Text::of(command(&[], &built).run().success()).has(&[
+        "inside Rust's runtime",
+        "vector.rs:5 in vector::main, through alloc::vec::Vec::push",
+        "source numbers.push(1_u32);",
+    ]);
+}
+
+#[test]
 fn every_topic_is_reached_and_documented() {
     let all = ["--limit", "1000"];
     let cases: [(&[&str], &str, &[&str]); _] = [

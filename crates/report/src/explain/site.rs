@@ -26,6 +26,8 @@ const RUNTIMES: [(&str, &str); 5] = [
 
 /// Where the sources of standard libraries lie, whose code is compiled into the program.
 const STANDARD_SOURCES: [&str; 3] = ["/include/c++/", "/rustc/", "/rustlib/"];
+/// How their functions' names start, for code that has no debug information.
+const STANDARD_NAMES: [&str; 5] = ["std::", "__gnu_cxx::", "core::", "alloc::", "__rust"];
 
 /// A larger source file is not quoted, and a longer line is cut.
 const MAX_SOURCE: u64 = 4 << 20;
@@ -97,6 +99,14 @@ impl Code {
             inner.push(located);
             None
         });
+        // The `main` that calls this is the compiler's, and comes before the program's.
+        if inner
+            .last()
+            .and_then(Located::function)
+            .is_some_and(|name| name.starts_with("std::rt::lang_start"))
+        {
+            return Site { place: "inside Rust's runtime".into(), code: None };
+        }
         // Every program's outermost frame is its own, and says nothing.
         let own = own.filter(|own| own.function() != Some("_start"));
         let parts = [own.as_ref().map(Located::line), detour(&inner, own.is_some())];
@@ -138,9 +148,10 @@ impl Located<'_> {
 
     fn is_own(&self) -> bool {
         let file = self.frame.as_ref().and_then(|frame| frame.file.as_deref()).unwrap_or_default();
+        let name = self.function().unwrap_or_default().trim_start_matches('<');
         self.runtime.is_none()
             && !STANDARD_SOURCES.iter().any(|folder| file.contains(folder))
-            && !self.function().is_some_and(|name| name.starts_with("__rust"))
+            && !STANDARD_NAMES.iter().any(|start| name.starts_with(start))
     }
 
     /// The text of its line, unless the file has been edited since the module was built.
