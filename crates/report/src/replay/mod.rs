@@ -13,7 +13,6 @@ pub mod show;
 mod timeline;
 
 use std::fmt::{self, Display};
-use std::num::NonZeroUsize;
 use std::sync::{Mutex, mpsc};
 use std::{panic, thread};
 
@@ -23,7 +22,7 @@ use clearheap_text::Bytes;
 use self::run::Outcome;
 use crate::trace::{self, Process, Trace};
 
-/// The fits, and then the default. The slowest come first, so that the runs end at about one time.
+/// The fits, and then the default.
 const POLICIES: [Option<Fit>; 4] = [Some(Fit::First), Some(Fit::Best), Some(Fit::Worst), None];
 
 /// What came of one process's calls under each policy.
@@ -106,10 +105,9 @@ impl Drop for Turn {
     }
 }
 
-/// One for each CPU. But each heap may take as much memory as the program's did, and more.
+/// All, as a rule. But each heap may take as much memory as the program's did, and more.
 fn runs_at_once(process: &Process) -> usize {
     let system = rustix::system::sysinfo();
     let memory = system.totalram as u64 * u64::from(system.mem_unit);
-    let cpus = thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    ((memory / 4 / process.peak_bytes().max(1)) as usize).clamp(1, cpus)
+    ((memory / 4 / process.peak_bytes().max(1)) as usize).clamp(1, POLICIES.len())
 }
