@@ -1,0 +1,341 @@
+//! Writes the translation of a trace: its checks, its instructions and its branches.
+//!
+//! ```text
+//! call f     push <the program's return address>
+//!            call f'            ; f' drops this return address at once
+//!            <guard>            ; where the processor expects the return
+//!
+//! ret        push [returns + 8 * low bits of [rsp]]
+//!            ret
+//! ```
+
+use alloc::vec::Vec;
+
+use iced_x86::{Instruction, OpKind, Register};
+
+use crate::Pc;
+use crate::assembler::{Arithmetic, Memory, NOT_ZERO, RAX, RBP, RCX, RSP, Reg, SCRATCH, Width};
+use crate::cache::{Area, CacheAddress, Link};
+use crate::check::Site;
+use crate::mappings::{Entries, Entry};
+use crate::marks::{Mark, Marks, Place};
+use crate::plan::{Check, Member};
+use crate::relocate::Encoded;
+use crate::syscall;
+use crate::tables::{Table, Tables, emit_guard};
+use crate::thread::slot;
+use crate::trace::{Flow, Step, Text, Trace};
+use crate::translator::{Exit, Exits, Target};
+
+pub struct Emitter {
+    pub code: Area,
+    pub marks: Marks,
+    pub tables: Tables,
+    pub exits: Exits,
+    pub sites: Vec<Site>,
+    pub members: Vec<Member>,
+    /// Whether the scratch register holds the program's `r11`, as its slot does.
+    pub scratch_is_loaded: bool,
+    /// The end of the last copied instruction, in the cache and in the program.
+    pub copied_up_to: Option<(CacheAddress, Pc)>,
+    /// The direct branches and the entries of the code that is being written.
+    pub branches: Vec<(Link, Target)>,
+    pub entries: Vec<(Entry, Pc, CacheAddress)>,
+}
+
+impl Emitter {
+    pub fn mark_here(&self, place: Place, pc: Pc) -> Mark {
+        Mark { start: self.code.here(), place, pushed: 0, spilled: None, pc }
+    }
+
+    pub fn mark(&mut self, place: Place, pc: Pc) {
+        self.marks.push(self.mark_here(place, pc));
+    }
+
+    /// Marks code that has a word of its own on the stack.
+    fn mark_pushed(&mut self, place: Place, pc: Pc) {
+        self.marks.push(Mark { pushed: 8, ..self.mark_here(place, pc) });
+    }
+
+    pub fn exit(&mut self, exit: Exit) -> CacheAddress {
+        self.exits.add(exit)
+    }
+
+    /// Emits an entry. It falls into the next one: a call's guard into the callee's entry, and every
+    /// other into the body.
+    pub fn entry(&mut self, entry: Entry, pc: Pc) {
+        if let Entry::Guard(table) = entry {
+            self.code.align_links(&[table.link_distance()]);
+        }
+        self.entries.push((entry, pc, self.code.here()));
+        self.scratch_is_loaded = false;
+        let Entry::Guard(table) = entry else {
+            if entry == Entry::Callee {
+                self.mark_pushed(Place::Before, pc);
+                self.code.drop_from_stack(8);
+            }
+            return;
+        };
+        match table {
+            Table::Returns => self.mark_pushed(Place::Returned, pc),
+            Table::Calls => self.mark_pushed(Place::Called, pc),
+            Table::Jumps => {
+                self.marks.push(Mark { spilled: Some(RCX), ..self.mark_here(Place::Jumped, pc) })
+            }
+        }
+        emit_guard(&mut self.code, table, pc);
+        match table {
+            Table::Returns => self.code.drop_from_stack(8),
+            Table::Calls => {}
+            Table::Jumps => self.code.unspill(RCX),
+        }
+    }
+
+    /// Emits the steps of a trace. Only its first is a label, unless `has_labels`.
+    pub fn trace(&mut self, trace: &Trace, text: Text, checks: &mut Vec<Check>, has_labels: bool) {
+        let mut checks = checks.drain(..).peekable();
+        for (index, step) in trace.steps.iter().enumerate() {
+            if step.is_label && has_labels && index > 0 {
+                self.entry(Entry::Body, step.pc());
+            }
+            if let Flow::Repeat(_) = step.flow {
+                self.mark(Place::Before, step.pc());
+                self.direct([0xe3, 2, 0xeb, 5, 0xe9], Entry::Body, step.next_pc(), step); // jrcxz
+            }
+            while let Some(check) = checks.next_if(|check| check.pc == step.pc()) {
+                self.check(check);
+                self.scratch_is_loaded = false;
+            }
+            self.step(step, Encoded::new(text.from(step.pc()), step.instruction.len()));
+        }
+        let last = trace.steps.last().expect("a step");
+        if last.flow.falls_through() {
+            self.mark(Place::Before, last.next_pc());
+            // The last instruction may have been the one that ends the frame.
+            let framed = last.framed && last.writes & RBP.bit() == 0;
+            self.jump_to(Target { entry: Entry::Body, pc: last.next_pc(), framed });
+        }
+    }
+
+    fn step(&mut self, step: &Step, encoded: Encoded) {
+        if let Flow::Next | Flow::Trap = step.flow {
+            return self.copy(step, encoded);
+        }
+        // A branch that follows copied code is covered by its mark, unless it is padded.
+        let is_plain =
+            matches!(step.flow, Flow::Branch(..)) && Link(self.code.here() + 2).is_atomic();
+        if !is_plain || self.copied_up_to != Some((self.code.here(), step.pc())) {
+            self.mark(Place::Before, step.pc());
+        }
+        match step.flow {
+            Flow::Next | Flow::Trap => {}
+            Flow::Jump(target) => self.direct([0xe9], Entry::Body, target, step),
+            Flow::Branch(condition, target) => {
+                self.direct([0x0f, 0x80 | condition.0], Entry::Body, target, step)
+            }
+            Flow::ShortBranch(target) => {
+                self.mark(Place::Unknown, step.pc());
+                let length = encoded.len() as u32;
+                self.code.align_links(&[length + 3]);
+                self.append(encoded.with_last(2));
+                self.direct([0xeb, 5, 0xe9], Entry::Body, target, step);
+            }
+            Flow::Abort(target) => {
+                self.code.set(RAX, 0);
+                self.direct([0xe9], Entry::Body, target, step);
+            }
+            Flow::Repeat(condition) => {
+                self.append(encoded.once());
+                self.mark(Place::Unknown, step.pc());
+                self.code.lea(RCX, Memory::at(RCX, -1));
+                self.direct([0x0f, 0x80 | condition.0], Entry::Body, step.pc(), step);
+            }
+            Flow::Call(target) => {
+                self.push_return_address(step);
+                self.code.align_links(&[1, 5 + Table::Returns.link_distance()]);
+                self.direct([0xe8], Entry::Callee, target, step);
+                self.entry(Entry::Guard(Table::Returns), step.next_pc());
+            }
+            Flow::CallThrough(word) => {
+                self.load_word_at(word);
+                self.indirect_call(step);
+            }
+            Flow::IndirectCall => {
+                self.load_target(&step.instruction);
+                self.indirect_call(step);
+            }
+            Flow::IndirectJump => {
+                self.load_target(&step.instruction);
+                self.indirect_jump();
+            }
+            Flow::Return => self.ret(step.instruction.stack_pointer_increment() - 8),
+            Flow::SystemCall => self.system_call(step, encoded),
+        }
+    }
+
+    fn direct<const N: usize>(&mut self, opcode: [u8; N], entry: Entry, pc: Pc, step: &Step) {
+        self.code.align_links(&[N as u32]);
+        let framed = step.framed && entry == Entry::Body;
+        self.branches.push((self.code.branch(opcode), Target { entry, pc, framed }));
+    }
+
+    pub fn jump_to(&mut self, target: Target) {
+        self.code.align_links(&[1]);
+        self.branches.push((self.code.jump(), target));
+    }
+
+    fn push_return_address(&mut self, step: &Step) {
+        match i32::try_from(step.next_pc().0) {
+            Ok(address) => {
+                self.code.push(0x68_u8);
+                self.code.push(address);
+            }
+            Err(_) => {
+                self.code.set(SCRATCH, step.next_pc().0);
+                self.code.push([0x41, 0x50 | SCRATCH.0 & 7]);
+            }
+        }
+        self.mark_pushed(Place::Before, step.pc());
+    }
+
+    fn load_word_at(&mut self, address: u64) {
+        self.code.set(SCRATCH, address);
+        self.code.load(SCRATCH, Memory::at(SCRATCH, 0));
+    }
+
+    /// Loads the target of an indirect branch into the scratch register.
+    fn load_target(&mut self, instruction: &Instruction) {
+        if instruction.op0_kind() == OpKind::Register {
+            return match Reg::of(instruction.op0_register()).expect("a register") {
+                SCRATCH => self.code.unspill(SCRATCH),
+                register => self.code.load(SCRATCH, register),
+            };
+        }
+        if instruction.memory_base() == Register::RIP {
+            return self.load_word_at(instruction.memory_displacement64());
+        }
+        let memory = Memory {
+            base: Reg::of(instruction.memory_base()),
+            index: Reg::of(instruction.memory_index()),
+            scale: instruction.memory_index_scale() as u8,
+            displacement: instruction.memory_displacement32() as i32,
+        };
+        if memory.registers() & SCRATCH.bit() != 0 {
+            self.code.unspill(SCRATCH);
+        }
+        match instruction.segment_prefix() {
+            Register::FS => self.code.push(0x64_u8),
+            Register::GS => self.code.push(0x65_u8),
+            _ => {}
+        }
+        if instruction.memory_base().is_gpr32() || instruction.memory_index().is_gpr32() {
+            self.code.push(0x67_u8);
+        }
+        self.code.load(SCRATCH, memory);
+    }
+
+    fn indirect_call(&mut self, step: &Step) {
+        const CALL_LENGTH: u32 = 8;
+        self.code.store(slot!(target), SCRATCH);
+        self.push_return_address(step);
+        self.code.load_word(SCRATCH, slot!(target));
+        self.code.align_links(&[CALL_LENGTH + Table::Returns.link_distance()]);
+        self.code.op(Width::Dword, [0xff], 2, self.tables.operand(Table::Calls, SCRATCH));
+        self.entry(Entry::Guard(Table::Returns), step.next_pc());
+    }
+
+    /// Goes to the address in the scratch register.
+    pub fn indirect_jump(&mut self) {
+        self.code.spill(RCX);
+        self.marks.push(Mark { spilled: Some(RCX), ..self.mark_here(Place::Jumped, Pc(0)) });
+        self.code.load_word(RCX, SCRATCH);
+        self.code.jump_through(self.tables.operand(Table::Jumps, RCX));
+    }
+
+    /// Returns, and drops `arguments` more bytes from the stack.
+    pub fn ret(&mut self, arguments: i32) {
+        if arguments > 0 {
+            self.code.load(SCRATCH, Memory::at(RSP, 0));
+            self.code.store(Memory::at(RSP, arguments).into(), SCRATCH);
+            self.code.drop_from_stack(arguments);
+            self.mark_pushed(Place::Returned, Pc(0));
+        }
+        self.code.op(Width::Dword, [0x8b], SCRATCH.0, Memory::at(RSP, 0));
+        self.code.op(Width::Dword, [0x81], Arithmetic::And as u8, SCRATCH);
+        self.code.push(Table::Returns.mask());
+        self.code.op(Width::Dword, [0xff], 6, self.tables.operand(Table::Returns, SCRATCH)); // push
+        self.marks.push(Mark { pushed: 16, ..self.mark_here(Place::Returned, Pc(0)) });
+        self.code.push(0xc3_u8);
+    }
+
+    /// `syscall` destroys `rcx` and `r11` anyway.
+    fn system_call(&mut self, step: &Step, encoded: Encoded) {
+        self.code.load_word(RCX, RAX);
+        self.code.set(SCRATCH, syscall::filter());
+        self.code.op(
+            Width::Dword,
+            [0x0f, 0xb6],
+            RCX.0,
+            Memory { index: Some(SCRATCH), ..Memory::at(RCX, 0) },
+        );
+        let filtered = self.code.jump_unless_rcx_zero();
+        let (call, length) = (self.code.here(), encoded.len() as u8);
+        filtered.point_to(self.exit(Exit::SystemCall { pc: step.pc(), call, length }));
+        self.mark(Place::Copied, step.pc());
+        self.append(encoded);
+        self.scratch_is_loaded = false;
+    }
+
+    /// Emits the comparison of volatile code with `original`, which it was translated from. It starts
+    /// with room for a jump to a newer translation.
+    pub fn compare(&mut self, pc: Pc, original: &[u8], saves_flags: bool) {
+        let start = self.code.here();
+        let mut changed = self.exit(Exit::Changed { pc, start });
+        self.mark(Place::Unknown, pc);
+        if saves_flags {
+            let over = self.code.jump();
+            let restore = self.code.here();
+            self.code.restore_flags();
+            self.code.jump().point_to(changed);
+            changed = restore;
+            self.code.land(over);
+            self.code.save_flags();
+        }
+        self.code.set_wide(SCRATCH, pc.0);
+        let width = if original.len() < 4 { 1 } else { 4 };
+        for offset in
+            (0..original.len()).step_by(width).map(|offset| offset.min(original.len() - width))
+        {
+            self.marks.recover(self.code.here(), changed);
+            let opcode = if width == 1 { 0x80 } else { 0x81 };
+            self.code.op(
+                Width::Dword,
+                [opcode],
+                Arithmetic::Cmp as u8,
+                Memory::at(SCRATCH, offset as i32),
+            );
+            original[offset..][..width].iter().for_each(|&byte| self.code.push(byte));
+            self.code.jump_if(NOT_ZERO).point_to(changed);
+        }
+        if saves_flags {
+            self.code.restore_flags();
+        }
+    }
+
+    /// Points each direct branch at its target, or at an exit that will, and then lets other threads in.
+    pub fn finish(&mut self, entries: &mut Entries) {
+        self.entries.retain(|&(entry, pc, address)| {
+            let is_new = entries.add(entry, pc, address);
+            is_new && matches!(entry, Entry::Guard(_))
+        });
+        for (link, target) in self.branches.drain(..) {
+            let known = entries.get(target.entry, target.pc);
+            link.point_to(known.unwrap_or_else(|| self.exits.add(Exit::Branch { link, target })));
+        }
+        for (entry, pc, guard) in self.entries.drain(..) {
+            if let Entry::Guard(table) = entry {
+                self.tables.insert(table, pc, guard);
+            }
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The executable mappings met so far, each with the ways into its translated code.
+
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use hashbrown::HashMap;
+
+use crate::cache::CacheAddress;
+use crate::tables::{Table, Tables};
+use crate::{Client, Mapping, Pc};
+
+/// The longest instruction.
+const LONGEST: u64 = 15;
+
+/// The ways into the translation of an address. Each leads on to the one before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entry {
+    /// For a direct jump.
+    Body,
+    /// For a direct call. It drops the cache's return address, which is there for the predictor.
+    Callee,
+    /// For an indirect branch.
+    Guard(Table),
+}
+
+/// The entries of one mapping.
+#[derive(Default)]
+pub struct Entries(HashMap<u64, CacheAddress>);
+
+impl Entries {
+    fn key(entry: Entry, pc: Pc) -> u64 {
+        pc.0 << 3
+            | match entry {
+                Entry::Guard(table) => table as u64,
+                Entry::Body => 3,
+                Entry::Callee => 4,
+            }
+    }
+
+    #[inline]
+    pub fn get(&self, entry: Entry, pc: Pc) -> Option<CacheAddress> {
+        self.0.get(&Self::key(entry, pc)).copied()
+    }
+
+    /// Adds an entry unless there is one, and says whether it did.
+    pub fn add(&mut self, entry: Entry, pc: Pc, address: CacheAddress) -> bool {
+        self.0.try_insert(Self::key(entry, pc), address).is_ok()
+    }
+
+    fn clear(&mut self, tables: &Tables) {
+        for (key, guard) in self.0.drain() {
+            if let Some(&table) = Table::ALL.get(key as usize & 7) {
+                tables.remove(table, Pc(key >> 3), guard);
+            }
+        }
+    }
+}
+
+pub struct Known {
+    pub mapping: Mapping,
+    pub entries: Entries,
+}
+
+/// Sorted by address, and disjoint.
+#[derive(Default)]
+pub struct Mappings(Vec<Known>);
+
+impl Mappings {
+    fn overlapping(&self, span: &Range<u64>) -> Range<usize> {
+        let first = self.0.partition_point(|known| known.mapping.span.end <= span.start);
+        first..first + self.0[first..].partition_point(|known| known.mapping.span.start < span.end)
+    }
+
+    fn index_of(&self, pc: Pc) -> Option<usize> {
+        self.overlapping(&(pc.0..pc.0.saturating_add(1))).next()
+    }
+
+    /// The mapping that holds `pc`. The client is asked about a new one.
+    pub fn find(&mut self, pc: Pc, client: &dyn Client, tables: &Tables) -> Option<&mut Known> {
+        // A JIT's mapping may have grown under an instruction at its end.
+        let is_settled =
+            |mapping: &Mapping| !mapping.volatile || pc.0 + LONGEST <= mapping.span.end;
+        if let Some(index) = self.index_of(pc).filter(|&index| is_settled(&self.0[index].mapping)) {
+            return Some(&mut self.0[index]);
+        }
+        let mapping = client.mapping(pc)?;
+        let overlapping = self.overlapping(&mapping.span);
+        let first = overlapping.start;
+        match &mut self.0[overlapping] {
+            [Known { mapping: grown, .. }] if grown.volatile => {
+                grown.span =
+                    grown.span.start.min(mapping.span.start)..grown.span.end.max(mapping.span.end);
+            }
+            _ => {
+                self.forget(&mapping.span, tables);
+                self.0.insert(first, Known { mapping, entries: Entries::default() });
+            }
+        }
+        Some(&mut self.0[first])
+    }
+
+    /// Drops each mapping that overlaps `span`. All of it goes, since its code is linked together.
+    pub fn forget(&mut self, span: &Range<u64>, tables: &Tables) {
+        let overlapping = self.overlapping(span);
+        self.0.drain(overlapping).for_each(|mut known| known.entries.clear(tables));
+    }
+
+    /// Notes that `span` can be written from now on.
+    pub fn make_volatile(&mut self, span: &Range<u64>, tables: &Tables) {
+        let overlapping = self.overlapping(span);
+        for known in self.0[overlapping].iter_mut().filter(|known| !known.mapping.volatile) {
+            known.entries.clear(tables);
+            known.mapping.volatile = true;
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! What translated code keeps for each thread. It lies at a fixed offset from `fs`, so that no
+//! register is needed to reach it.
+
+use core::arch::{asm, global_asm};
+use core::mem::offset_of;
+
+use crate::assembler::{Operand, Reg};
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct State {
+    /// The program's value of each register that translated code is using for itself.
+    pub spills: [u64; 16],
+    /// The processor's registers, while the thread is in the gate.
+    pub registers: [u64; 16],
+    /// Where an indirect call goes.
+    pub target: u64,
+    /// The program's flags, during an exact test.
+    pub flags: u64,
+    /// The address that an exact test failed at, and a bit for each offending byte from there on.
+    pub address: u64,
+    pub offending: u64,
+    /// The indices of a gather or scatter.
+    pub indices: [u64; 8],
+    /// The number of the exit that led to the gate, and where to go on afterwards.
+    pub exit: u64,
+    pub resume: u64,
+    /// The program's signal mask, while the thread is in the gate.
+    pub signal_mask: u64,
+}
+
+global_asm!(
+    ".pushsection .tbss,\"awT\",@nobits",
+    ".balign 64",
+    ".globl clearheap_translate_state",
+    ".hidden clearheap_translate_state",
+    ".type clearheap_translate_state,@tls_object",
+    "clearheap_translate_state: .zero {size}",
+    ".popsection",
+    size = const size_of::<State>(),
+);
+
+/// The state's distance from the thread pointer, which is the same in every thread.
+pub fn offset() -> i32 {
+    let offset: i64;
+    // SAFETY: this reads an entry of the global offset table, which the loader has filled.
+    unsafe {
+        asm!(
+            "mov {}, qword ptr [rip + clearheap_translate_state@GOTTPOFF]",
+            out(reg) offset,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    offset as i32
+}
+
+/// This thread's state.
+pub fn state() -> *mut State {
+    let thread: *mut State;
+    // SAFETY: the ABI puts the thread pointer at its own address.
+    unsafe { asm!("mov {}, fs:[0]", out(reg) thread, options(readonly, nostack, preserves_flags)) };
+    thread.wrapping_byte_offset(offset() as isize)
+}
+
+/// Clears this thread's copies of register values, which a search for pointers would find.
+///
+/// # Safety
+///
+/// The caller runs inside [`natively`](crate::natively).
+pub unsafe fn forget_spills() {
+    // SAFETY: during a native call none of the state is in use, and all zeros are valid.
+    unsafe { state().write_bytes(0, 1) }
+}
+
+/// The operand for a field of the running thread's state.
+macro_rules! slot {
+    ($field:ident) => {
+        $crate::thread::slot_at(core::mem::offset_of!($crate::thread::State, $field))
+    };
+}
+pub(crate) use slot;
+
+pub fn slot_at(field: usize) -> Operand {
+    Operand::Thread(offset() + field as i32)
+}
+
+/// Where the program's value of `register` is kept.
+pub fn spill_slot(register: Reg) -> Operand {
+    slot_at(offset_of!(State, spills) + 8 * register.number())
+}

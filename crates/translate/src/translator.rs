@@ -1,0 +1,323 @@
+//! The work behind the gate: what each exit from the cache asks for.
+
+use alloc::vec::Vec;
+
+use crate::assembler::{RCX, RSP, SCRATCH, Width};
+use crate::cache::{Area, Cache, CacheAddress, Link};
+use crate::check::Site;
+use crate::emit::Emitter;
+use crate::flags::Liveness;
+use crate::mappings::{Entry, Mappings};
+use crate::marks::{Marks, Place};
+use crate::plan::{self, Check, Shape};
+use crate::tables::{Table, Tables};
+use crate::thread::{State, slot};
+use crate::trace::{Text, Trace};
+use crate::{Access, Client, Escape, Pc, Registers, Shadow, Substitute, gate, native};
+
+/// An entry that a branch wants.
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    pub entry: Entry,
+    pub pc: Pc,
+    /// Whether `rbp` is a frame pointer there.
+    pub framed: bool,
+}
+
+/// Why translated code comes to the gate.
+#[derive(Clone, Copy, Debug)]
+pub enum Exit {
+    /// A direct branch is taken for the first time.
+    Branch { link: Link, target: Target },
+    /// No guard took an indirect branch.
+    Miss(Table),
+    /// The volatile code at `pc` is not what `start` was translated from.
+    Changed { pc: Pc, start: CacheAddress },
+    /// A quick test has failed for the first time.
+    Suspect { site: u32 },
+    /// An exact test has failed.
+    Offence { site: u32, resume: CacheAddress },
+    /// The filter has chosen the system call at `call`.
+    SystemCall { pc: Pc, call: CacheAddress, length: u8 },
+}
+
+/// Each exit has a stub, which notes its number and jumps to the gate.
+pub struct Exits {
+    list: Vec<Exit>,
+    stubs: Area,
+    first_stub: CacheAddress,
+    gate: CacheAddress,
+}
+
+impl Exits {
+    /// A multiple of 8, so that a stub can be redirected.
+    const STUB_SIZE: u32 = 24;
+
+    pub fn add(&mut self, exit: Exit) -> CacheAddress {
+        let stub = self.stubs.here();
+        self.stubs.op(Width::Dword, [0xc7], 0, slot!(exit));
+        self.stubs.push(self.list.len() as u32);
+        self.stubs.jump().point_to(self.gate);
+        self.stubs.align(8);
+        debug_assert_eq!(self.stubs.here(), stub + Self::STUB_SIZE);
+        self.list.push(exit);
+        stub
+    }
+
+    fn stub(&self, number: u32) -> CacheAddress {
+        self.first_stub + number * Self::STUB_SIZE
+    }
+}
+
+/// The ways into the cache from native code.
+#[derive(Clone, Copy)]
+pub struct Routines {
+    /// Acts as `ret`.
+    pub ret: CacheAddress,
+    /// Jumps to the address in the scratch register.
+    pub jump: CacheAddress,
+}
+
+pub struct Translator {
+    pub client: &'static dyn Client,
+    pub shadow: Shadow,
+    pub routines: Routines,
+    pub mappings: Mappings,
+    pub emitter: Emitter,
+    trace: Trace,
+    checks: Vec<Check>,
+    /// The bytes of a volatile trace, which another thread may be changing.
+    original: Vec<u8>,
+}
+
+impl Translator {
+    pub fn new(
+        client: &'static dyn Client,
+        shadow: Shadow,
+        cache: Cache,
+        substitutes: &[Substitute],
+    ) -> Self {
+        let Cache { tables, mut code, stubs, marks, recoveries } = cache;
+        let gate = gate::emit(&mut code);
+        let mut exits = Exits { list: Vec::new(), first_stub: stubs.here(), stubs, gate };
+        let mut emitter = Emitter {
+            code,
+            marks: Marks { marks, recoveries },
+            tables: Tables::new(tables, |table| exits.add(Exit::Miss(table))),
+            exits,
+            sites: Vec::new(),
+            members: Vec::new(),
+            scratch_is_loaded: false,
+            copied_up_to: None,
+            branches: Vec::new(),
+            entries: Vec::new(),
+        };
+        let ret = emitter.code.here();
+        emitter.ret(0);
+        let jump = emitter.code.here();
+        emitter.mark(Place::Unknown, Pc(0));
+        emitter.indirect_jump();
+
+        let mut translator = Self {
+            client,
+            shadow,
+            routines: Routines { ret, jump },
+            mappings: Mappings::default(),
+            emitter,
+            trace: Trace::new(),
+            checks: Vec::new(),
+            original: Vec::new(),
+        };
+        for pc in native::ways_out() {
+            translator.define(pc, |code| {
+                code.set(SCRATCH, pc.0);
+                code.jump_through(SCRATCH);
+            });
+        }
+        for substitute in substitutes {
+            translator.define(substitute.function, |code| {
+                native::emit_call(code, substitute.replacement)
+            });
+        }
+        translator
+    }
+
+    /// Gives the code at `pc` a body that is no translation of it.
+    fn define(&mut self, pc: Pc, body: impl FnOnce(&mut Area)) {
+        let emitter = &mut self.emitter;
+        let Some(known) = self.mappings.find(pc, self.client, &emitter.tables) else { return };
+        emitter.code.align(16);
+        for entry in [Entry::Guard(Table::Calls), Entry::Callee, Entry::Body] {
+            emitter.entry(entry, pc);
+        }
+        emitter.mark(Place::Before, pc);
+        body(&mut emitter.code);
+        emitter.finish(&mut known.entries);
+    }
+
+    /// Serves the exit that the thread has taken, and returns where it goes on.
+    pub fn serve(&mut self, state: &mut State, is_backwards: bool) -> u64 {
+        let number = state.exit as u32;
+        let (target, found) = match self.emitter.exits.list[number as usize] {
+            Exit::Branch { link, target } => {
+                (target, self.find(target).inspect(|&found| link.point_to(found)))
+            }
+            Exit::Miss(table) => {
+                let pc = Pc(match table {
+                    // SAFETY: the return has just read the top of the stack.
+                    Table::Returns => unsafe {
+                        (state.registers[RSP.number()] as *const u64).read_unaligned()
+                    },
+                    Table::Calls => state.target,
+                    Table::Jumps => state.registers[SCRATCH.number()],
+                });
+                let target = Target { entry: Entry::Guard(table), pc, framed: false };
+                (target, self.find(target))
+            }
+            Exit::Changed { pc, start } => {
+                let target = Target { entry: Entry::Body, pc, framed: false };
+                (target, self.translate(target, true).inspect(|&newer| start.redirect(newer)))
+            }
+            Exit::Suspect { site } if self.emitter.has_room() => {
+                let test = self.emitter.exact_test(site);
+                self.emitter.exits.stub(number).redirect(test);
+                return test.get();
+            }
+            Exit::Suspect { site } => {
+                let Site { check, resume } = &self.emitter.sites[site as usize];
+                self.client.escaped(check.pc, Escape::CacheFull);
+                return resume.get();
+            }
+            Exit::Offence { site, resume } => {
+                self.report(site, state, is_backwards);
+                return resume.get();
+            }
+            Exit::SystemCall { pc, call, length } => {
+                let is_done = self.system_call(pc, state);
+                return call.get() + if is_done { length.into() } else { 0 };
+            }
+        };
+        found.map_or_else(|why| self.escape(target, why, state), CacheAddress::get)
+    }
+
+    fn find(&mut self, target: Target) -> Result<CacheAddress, Escape> {
+        self.translate(target, false)
+    }
+
+    /// Returns the entry, after writing whatever it lacks, or all of its body if that `is_stale`.
+    fn translate(&mut self, target: Target, is_stale: bool) -> Result<CacheAddress, Escape> {
+        let Target { entry, pc, framed } = target;
+        let emitter = &mut self.emitter;
+        let known = self.mappings.find(pc, self.client, &emitter.tables).ok_or(Escape::NoCode)?;
+        let older = known.entries.get(entry, pc);
+        if let Some(found) = older.filter(|_| !is_stale) {
+            return Ok(found);
+        }
+        if !emitter.has_room() {
+            return Err(Escape::CacheFull);
+        }
+        let has_body = !is_stale && known.entries.get(Entry::Body, pc).is_some();
+        let is_volatile = known.mapping.volatile;
+        // SAFETY: a system call that takes the mapping away comes to the gate first.
+        let mut text = unsafe { Text::mapped(&known.mapping.span) };
+        if !has_body {
+            if is_volatile {
+                self.original.clear();
+                self.original.extend_from_slice(
+                    &text.from(pc)[..text.from(pc).len().min(Trace::VOLATILE_BYTES)],
+                );
+                text = Text::new(pc, &self.original);
+            }
+            self.trace.decode(text, pc, framed && !is_volatile, known);
+            let end = self.trace.steps.last().ok_or(Escape::Instruction)?.next_pc();
+            if is_volatile {
+                text = Text::new(pc, &self.original[..(end.0 - pc.0) as usize]);
+            }
+        }
+
+        emitter.code.align(if entry == Entry::Body { 8 } else { 16 });
+        if entry != Entry::Body {
+            emitter.entry(entry, pc);
+        }
+        if entry == Entry::Guard(Table::Calls) {
+            emitter.entry(Entry::Callee, pc);
+        }
+        if has_body || is_volatile && entry != Entry::Body {
+            emitter.mark(Place::Before, pc);
+            emitter.jump_to(Target { entry: Entry::Body, ..target });
+            emitter.code.align(8);
+        }
+        if !has_body {
+            emitter.entry(Entry::Body, pc);
+            let mut flags = Liveness::new(text);
+            if is_volatile {
+                emitter.compare(pc, text.from(pc), flags.is_live(pc));
+            }
+            plan::plan(&mut self.trace, &mut flags, &mut self.checks, &mut emitter.members);
+            emitter.trace(&self.trace, text, &mut self.checks, !is_volatile);
+        }
+        let (.., found) = emitter.entries[0];
+        emitter.finish(&mut known.entries);
+        // Branches lead to the first translation, so that one leads straight to the newest.
+        older.inspect(|first| first.redirect(found));
+        Ok(found)
+    }
+
+    /// Undoes the first half of the branch to `target`, so that the thread can go on natively.
+    fn escape(&self, target: Target, why: Escape, state: &mut State) -> u64 {
+        self.client.escaped(target.pc, why);
+        match target.entry {
+            Entry::Body => {}
+            Entry::Guard(Table::Jumps) => {
+                state.registers[RCX.number()] = state.spills[RCX.number()]
+            }
+            Entry::Callee | Entry::Guard(_) => state.registers[RSP.number()] += 8,
+        }
+        state.registers[SCRATCH.number()] = state.spills[SCRATCH.number()];
+        target.pc.0
+    }
+
+    fn report(&self, site: u32, state: &State, is_backwards: bool) {
+        let check = &self.emitter.sites[site as usize].check;
+        let registers = program_registers(check.pc, state);
+        for member in check.members(&self.emitter.members) {
+            let (offending, size) = (state.offending & member.bytes(), u64::from(member.size));
+            let (address, size) = match check.shape {
+                Shape::Repeated => {
+                    let start = registers.general[check.memory.base.expect("rsi or rdi").number()];
+                    let length = size.saturating_mul(registers.general[RCX.number()]);
+                    let start =
+                        if is_backwards { (start + size).saturating_sub(length) } else { start };
+                    if self.shadow.first_forbidden(start, length).is_none() {
+                        continue;
+                    }
+                    (start, length)
+                }
+                _ if offending == 0 => continue,
+                Shape::Masked { lane, .. } | Shape::Packed { lane, .. } => {
+                    let (first, lane) = (u64::from(offending.trailing_zeros()), u64::from(lane));
+                    (state.address + first / lane * lane, lane)
+                }
+                Shape::Whole | Shape::Gather { .. } => {
+                    (state.address + u64::from(member.offset), size)
+                }
+            };
+            let pc = Pc(check.pc.0 + u64::from(member.distance));
+            let access = Access { pc, address, size, writes: member.writes, system_call: None };
+            self.client.bad_access(&access, &registers);
+        }
+    }
+}
+
+impl Emitter {
+    fn has_room(&self) -> bool {
+        self.code.has_room() && self.exits.stubs.has_room() && self.marks.has_room()
+    }
+}
+
+/// The program's registers, for a thread in the gate that has borrowed none but the scratch register.
+pub fn program_registers(pc: Pc, state: &State) -> Registers {
+    let mut general = state.registers;
+    general[SCRATCH.number()] = state.spills[SCRATCH.number()];
+    Registers { pc, general }
+}
