@@ -13,7 +13,7 @@ type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
 /// The crates that the libraries are made of. `clearheap-NAME` is a dependency of this package,
 /// and publishes its folder through `links`.
-const CRATES: &[&str] = &["alloc", "malloc", "probe", "wire"];
+const CRATES: &[&str] = &["alloc", "malloc", "probe", "reach", "translate", "wire"];
 
 const LIBRARIES: &[Library] = &[
     Library { name: "clearheap", kind: Kind::Shared, from: "malloc", body: "shared_library" },

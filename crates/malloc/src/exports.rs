@@ -137,7 +137,7 @@ macro_rules! export_malloc {
 /// [`register_first`](crate::life::register_first).
 #[macro_export]
 macro_rules! export_register_atfork {
-    ($heap:ty) => {
+    ($malloc:ty) => {
         $crate::c_functions! {
             __register_atfork (
                 prepare: $crate::life::Handler,
@@ -145,7 +145,7 @@ macro_rules! export_register_atfork {
                 child: $crate::life::Handler,
                 object: *mut ::core::ffi::c_void
             ) -> ::core::ffi::c_int {
-                $crate::life::register_atfork::<$heap>([prepare, parent, child], object)
+                $crate::life::register_atfork::<$malloc>([prepare, parent, child], object)
             }
         }
     };
@@ -158,7 +158,7 @@ macro_rules! export_register_atfork {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! define_pthread_atfork {
-    ($heap:ty) => {
+    ($malloc:ty) => {
         use ::core::ffi::{c_int, c_void};
         use $crate::life::Handler;
 
@@ -169,14 +169,14 @@ macro_rules! define_pthread_atfork {
 
         $crate::c_functions! {
             pthread_atfork (prepare: Handler, parent: Handler, child: Handler) -> c_int {
-                <$heap as $crate::alloc::process::ProcessHeap>::start();
+                <<$malloc as $crate::Malloc>::Heap as $crate::alloc::process::ProcessHeap>::start();
                 __register_atfork(prepare, parent, child, __dso_handle)
             }
         }
 
         unsafe extern "C" fn register(prepare: Handler, parent: Handler, child: Handler, object: *mut c_void) -> c_int {
             // SAFETY: C's rules for the function are the Rust function's own.
-            unsafe { $crate::life::register_atfork::<$heap>([prepare, parent, child], object) }
+            unsafe { $crate::life::register_atfork::<$malloc>([prepare, parent, child], object) }
         }
 
         // Stable Rust defines weak symbols only in assembly.

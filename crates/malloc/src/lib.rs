@@ -5,7 +5,9 @@
 #![no_std]
 
 pub mod c;
+pub mod cxx;
 pub mod deep_bind;
+mod entry;
 pub mod exports;
 pub mod life;
 mod stats;
@@ -22,37 +24,7 @@ use clearheap_alloc::process::ProcessHeap;
 #[doc(hidden)]
 pub use libc;
 
-/// The function that the program called.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "each has its function's name")]
-pub enum Entry {
-    Malloc,
-    Calloc,
-    Realloc,
-    Memalign,
-    AlignedAlloc,
-    PosixMemalign,
-    Valloc,
-    Pvalloc,
-    Free,
-}
-
-impl Entry {
-    /// As a program spells it.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Malloc => "malloc",
-            Self::Calloc => "calloc",
-            Self::Realloc => "realloc",
-            Self::Memalign => "memalign",
-            Self::AlignedAlloc => "aligned_alloc",
-            Self::PosixMemalign => "posix_memalign",
-            Self::Valloc => "valloc",
-            Self::Pvalloc => "pvalloc",
-            Self::Free => "free",
-        }
-    }
-}
+pub use self::entry::{Entry, Family};
 
 /// What the C functions do once their arguments are checked. By default they use the heap.
 pub trait Malloc: 'static {
@@ -64,6 +36,15 @@ pub trait Malloc: 'static {
 
     /// Runs in the library's constructor, once the heap has started. Calls may come before it.
     fn start() {}
+
+    /// Runs before the program registers fork handlers, which must come after any of its own.
+    fn before_atfork() {}
+
+    /// Whether C++'s operators are to come as entries of their own, if the library exports them.
+    #[inline(always)]
+    fn sees_operators() -> bool {
+        false
+    }
 
     /// The function that is to answer for `mallopt`, `__libc_malloc` or their kin, if the heap is not.
     #[inline(always)]

@@ -79,11 +79,9 @@ pub type Handler = Option<unsafe extern "C" fn()>;
 ///
 /// # Safety
 /// As for `pthread_atfork`.
-pub unsafe fn register_atfork<P: ProcessHeap>(
-    handlers: [Handler; 3],
-    object: *mut c_void,
-) -> c_int {
-    P::start();
+pub unsafe fn register_atfork<M: Malloc>(handlers: [Handler; 3], object: *mut c_void) -> c_int {
+    M::Heap::start();
+    M::before_atfork();
     // SAFETY: the caller's promise.
     unsafe { register_with_libc(handlers, object) }
 }

@@ -6,13 +6,14 @@ use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::Relaxed;
 
 use clearheap_alloc::address::{Address, Block};
-use clearheap_malloc::{Entry, Malloc};
+use clearheap_malloc::{Entry, Malloc, cxx};
 use clearheap_wire::Mode;
 
 use crate::base::{Own, System};
+use crate::check::{self, Checked};
 use crate::explain::Explained;
 use crate::record::{Recorded, Sampled};
-use crate::setup;
+use crate::{modules, setup};
 
 /// Defines the routes, and `routed!`, which evaluates an expression with `M` as the present one.
 ///
@@ -52,6 +53,7 @@ routes! {
     RecordedSystem => Recorded<System>,
     SampledSystem => Sampled<System>,
     Explained => Explained,
+    Checked => Checked,
     Plain => Own,
 }
 
@@ -72,7 +74,13 @@ fn choose_route() {
             (Mode::Record, Some(_), false) => Route::Sampled,
             (Mode::Record, Some(_), true) => Route::SampledSystem,
             (Mode::Explain, ..) => Route::Explained,
-            (Mode::Check, ..) => Route::Plain,
+            // This route only says that glibc is too old.
+            (Mode::Check, ..) if !modules::can_find_objects() => Route::Recorded,
+            (Mode::Check, ..) => {
+                // SAFETY: this is the first call, and starting a thread allocates.
+                unsafe { check::start(setup.check) };
+                Route::Checked
+            }
         }
     });
     ROUTE.store(route as u8, Relaxed);
@@ -90,7 +98,18 @@ impl Malloc for Probe {
     type Heap = Own;
 
     fn start() {
+        cxx::settle::<Self>();
         routed!(M => <M as Malloc>::start());
+    }
+
+    /// Choosing the route registers them.
+    fn before_atfork() {
+        routed!(M => M::before_atfork());
+    }
+
+    #[inline(always)]
+    fn sees_operators() -> bool {
+        setup::get().is_some_and(|setup| setup.mode == Mode::Check)
     }
 
     fn namesake(name: &CStr) -> Option<NonNull<c_void>> {

@@ -4,7 +4,8 @@
 //!
 //! ```text
 //!  entry             the C functions; each call goes to the mode that `setup` found
-//!  record, explain   the modes
+//!  record, explain,  the modes
+//!  check
 //!  base              the malloc that has the blocks: clearheap's, or the program's own
 //!  witness           the observer of clearheap's
 //!  link              each thread's ring to the command
@@ -15,6 +16,7 @@
 #![no_std]
 
 pub mod base;
+pub mod check;
 pub mod entry;
 mod explain;
 pub mod link;
@@ -28,14 +30,22 @@ pub mod witness;
 
 #[doc(hidden)]
 pub use clearheap_malloc as malloc;
+#[doc(hidden)]
+pub use clearheap_translate as translate;
 
 /// Expands to everything that `libclearheap_probe.so` defines.
 #[macro_export]
 macro_rules! library {
     () => {
         $crate::malloc::export_malloc!($crate::entry::Probe);
-        $crate::malloc::export_register_atfork!($crate::base::Own);
+        $crate::malloc::export_register_atfork!($crate::entry::Probe);
         $crate::malloc::export_dlopen!();
+        $crate::malloc::export_operators!($crate::entry::Probe);
+        $crate::export_exits!();
+        $crate::export_signals!();
+        #[cfg(target_arch = "x86_64")]
+        #[global_allocator]
+        static HEAP: $crate::translate::Heap = $crate::translate::Heap;
         $crate::malloc::abort_on_panic!();
     };
 }

@@ -77,6 +77,11 @@ impl Thread {
         self.writer.wait_until_heard()
     }
 
+    /// The status that the command wants the process to end with, or 0.
+    pub fn exit_status(&self) -> u32 {
+        self.writer.ring.header.exit_status.load(core::sync::atomic::Ordering::Relaxed)
+    }
+
     /// Has the command read the rings now, and not within a few milliseconds.
     pub fn knock(&self) {
         let _ = socket::knock();

@@ -36,6 +36,12 @@ impl<'a> Image<'a> {
         Some(Span { end: loaded.last().map_or(first.end, |(last, _)| last.end), ..first })
     }
 
+    pub fn constant_code(&self) -> impl Iterator<Item = Span> {
+        let loaded = self.segments.iter().filter(|segment| segment.p_type == PT_LOAD);
+        let is_code = loaded.map(|segment| segment.p_flags == libc::PF_R | libc::PF_X);
+        self.spans(PT_LOAD).zip(is_code).filter_map(|((span, _), is_code)| is_code.then_some(span))
+    }
+
     pub fn build_id(&self) -> Option<&'a [u8]> {
         self.spans(PT_NOTE).find_map(|(span, align)| {
             let padded = |len: usize| len.next_multiple_of(align.max(4));

@@ -50,6 +50,20 @@ pub fn find_object(address: Address) -> Option<Object> {
 }
 
 impl Object {
+    /// Whether it is the loader itself.
+    pub fn is_loader(&self) -> bool {
+        unsafe extern "C" {
+            fn __tls_get_addr();
+        }
+        find_object(Address::of(__tls_get_addr as *const ()))
+            .is_some_and(|it| it.link_map == self.link_map)
+    }
+
+    /// The segment that has `address`, if it is executable and not writable.
+    pub fn constant_code(&self, address: Address) -> Option<Span> {
+        super::elf::Image::of(self).constant_code().find(|span| span.contains(address))
+    }
+
     pub(super) fn bias(&self) -> usize {
         self.link_map().bias
     }

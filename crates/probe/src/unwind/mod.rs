@@ -67,6 +67,12 @@ impl Stack<'_> {
     }
 }
 
+/// A frame and its callers, with all the registers that the tables give. It is slow.
+pub fn callers(registers: &Registers) -> impl Iterator<Item = Registers> {
+    let mut memory = StackMemory::default();
+    core::iter::successors(Some(registers.clone()), move |frame| cfi::caller(frame, &mut memory))
+}
+
 /// Innermost first.
 struct Frames {
     addresses: [CodeAddress; MAX_DEPTH],

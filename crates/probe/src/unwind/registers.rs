@@ -46,7 +46,18 @@ impl Registers {
         self.values.get(usize::from(number)).copied()
     }
 
-    pub(super) fn sp(&self) -> Address {
+    /// The instruction that it is running.
+    pub fn address(&self) -> CodeAddress {
+        self.address
+    }
+
+    /// Those that are not known are 0.
+    pub fn values(&self) -> &[usize] {
+        &self.values
+    }
+
+    /// Its stack pointer.
+    pub fn sp(&self) -> Address {
         Address(self.values[usize::from(SP)])
     }
 

@@ -1,0 +1,191 @@
+//! C++'s `operator new` and `operator delete`, for a [`Malloc`] that has to tell them from `malloc`.
+//!
+//! An operator jumps to its next definition, mostly the C++ runtime's, for all that Rust cannot do:
+//! when memory has run out, and the new-handler or an exception is due; and when the program has
+//! replaced some operators, which the others must then call.
+
+use core::ffi::{CStr, c_void};
+use core::mem::MaybeUninit;
+use core::ptr::null_mut;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicPtr};
+
+use clearheap_alloc::address::Address;
+use clearheap_alloc::chunk::ALIGN;
+use clearheap_alloc::os::keeping_errno;
+use clearheap_alloc::os::message::die;
+use clearheap_alloc::weak;
+
+use crate::{Entry, Malloc};
+
+/// For each [`Entry`], the definition that always stands in for it, or null.
+#[doc(hidden)]
+pub static STAND_INS: [AtomicPtr<c_void>; Entry::ALL.len()] =
+    [const { AtomicPtr::new(null_mut()) }; _];
+static IS_SETTLED: AtomicBool = AtomicBool::new(false);
+static IS_BYPASSED: AtomicBool = AtomicBool::new(false);
+
+/// Whether some operators' blocks come and go through `malloc` and `free`.
+pub fn is_bypassed() -> bool {
+    IS_BYPASSED.load(Relaxed)
+}
+
+fn find(scope: *mut c_void, name: &CStr) -> *mut c_void {
+    // SAFETY: `scope` is a handle, or one of the two pseudo-handles.
+    unsafe { libc::dlsym(scope, name.as_ptr()) }
+}
+
+/// The module that has `address`, and whether it only has a stub there for another's function.
+fn module_of(address: *mut c_void) -> Option<(Address, bool)> {
+    const RTLD_DL_SYMENT: i32 = 1;
+    let (mut info, mut symbol) = (MaybeUninit::uninit(), null_mut());
+    // SAFETY: on success it fills `info`, and gives a symbol or null.
+    unsafe {
+        (libc::dladdr1(address, info.as_mut_ptr(), &raw mut symbol, RTLD_DL_SYMENT) != 0).then(
+            || {
+                let symbol = symbol.cast::<libc::Elf64_Sym>().as_ref();
+                (
+                    Address::of(info.assume_init().dli_fbase),
+                    symbol.is_some_and(|it| it.st_shndx == 0),
+                )
+            },
+        )
+    }
+}
+
+/// The definition of `entry` that the program uses, if it is not this library's.
+pub fn rival(entry: Entry) -> Option<Address> {
+    let used = find(libc::RTLD_DEFAULT, entry.c_name());
+    let (module, is_stub) = module_of(used)?;
+    (!is_stub && module != module_of(find as _)?.0).then_some(Address::of(used))
+}
+
+/// Decides who serves the operators. It takes the loader's lock, and so runs before `main`.
+#[cold]
+pub fn settle<M: Malloc>() {
+    let runtime = weak!("_ZSt15get_new_handlerv");
+    if !IS_SETTLED.load(Relaxed) && !runtime.is_null() {
+        let next = |entry: Entry| find(libc::RTLD_NEXT, entry.c_name());
+        let operators = || Entry::ALL.into_iter().filter(|entry| entry.is_operator());
+        // Another malloc's operators would bypass this one altogether.
+        let has_own = || {
+            let home = |address| module_of(address).map(|(module, _)| module);
+            let others = [runtime, next(Entry::Malloc)].map(home);
+            !others.contains(&home(next(Entry::New))) || operators().any(|it| rival(it).is_some())
+        };
+        if !M::sees_operators() || has_own() {
+            IS_BYPASSED.store(true, Relaxed);
+            operators().for_each(|entry| STAND_INS[entry as usize].store(next(entry), Relaxed));
+        }
+    }
+    IS_SETTLED.store(true, Release);
+}
+
+/// What an operator returns, unless it has to jump.
+#[doc(hidden)]
+#[repr(C)]
+pub struct Outcome {
+    result: Address,
+    jump: *mut c_void,
+}
+
+/// # Safety
+/// The first two are the arguments of the operator `entry`.
+#[doc(hidden)]
+pub unsafe extern "C" fn serve<M: Malloc>(
+    first: usize,
+    second: usize,
+    _: usize,
+    entry: Entry,
+) -> Outcome {
+    let jump = |jump| Outcome { result: Address(0), jump };
+    if !IS_SETTLED.load(Acquire) {
+        keeping_errno(settle::<M>);
+        let stand_in = STAND_INS[entry as usize].load(Relaxed);
+        if !stand_in.is_null() {
+            return jump(stand_in);
+        }
+    }
+    let seen_as = |plain| if M::sees_operators() { entry } else { plain };
+    if entry >= Entry::Delete {
+        // SAFETY: the caller's promise.
+        unsafe { M::free(seen_as(Entry::Free), Address(first)) };
+        return jump(null_mut());
+    }
+    let align = if entry >= Entry::NewAligned { second } else { ALIGN };
+    let align = Some(align).filter(|align| align.is_power_of_two());
+    match align.and_then(|align| M::allocate(seen_as(Entry::Malloc), first, align)) {
+        Some(block) => Outcome { result: block.address(), jump: null_mut() },
+        None => jump(runtimes(entry)),
+    }
+}
+
+/// The runtime's definition, which may have come in with a plugin.
+#[cold]
+fn runtimes(entry: Entry) -> *mut c_void {
+    // SAFETY: this loads nothing.
+    let open =
+        |name: &CStr| unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+    let loaded =
+        [c"libstdc++.so.6", c"libc++.so.1"].into_iter().map(open).filter(|it| !it.is_null());
+    let mut found = loaded.chain([libc::RTLD_NEXT]).map(|scope| find(scope, entry.c_name()));
+    // If a new-handler makes room, the block will come from `malloc`.
+    // SAFETY: that is the type of `std::get_new_handler`.
+    let get_handler: Option<extern "C" fn() -> usize> =
+        unsafe { core::mem::transmute(weak!("_ZSt15get_new_handlerv")) };
+    if get_handler.is_none_or(|get| get() != 0) {
+        IS_BYPASSED.store(true, Relaxed);
+    }
+    found.find(|found| !found.is_null()).unwrap_or_else(|| {
+        if entry.name().ends_with("nothrow_t") {
+            return null_mut();
+        }
+        die(format_args!("operator new has failed, and there is no C++ runtime to throw with"))
+    })
+}
+
+/// Exports every operator over a [`Malloc`], whose `start` must call [`settle`].
+#[macro_export]
+macro_rules! export_operators {
+    ($malloc:ty) => {
+        $crate::with_operators!($crate::export_operators, @each $malloc;);
+    };
+    (@each $malloc:ty; $($entry:ident $name:literal)*) => {$(const _: () = {
+        #[unsafe(export_name = $name)]
+        #[unsafe(naked)]
+        unsafe extern "C" fn operator() {
+            #[cfg(target_arch = "x86_64")]
+            ::core::arch::naked_asm!(
+                ".cfi_startproc",
+                "mov rax, [rip + {stand_ins} + 8 * {entry}]", "test rax, rax", "jnz 3f",
+                ".irp r, rdi, rsi, rdx", "push \\r", ".cfi_adjust_cfa_offset 8", ".endr",
+                "mov ecx, {entry}", "call {serve}", "mov rcx, rdx",
+                ".irp r, rdx, rsi, rdi", "pop \\r", ".cfi_adjust_cfa_offset -8", ".endr",
+                "test rcx, rcx", "jnz 2f", "ret",
+                "2: mov rax, rcx",
+                "3: jmp rax",
+                ".cfi_endproc",
+                stand_ins = sym $crate::cxx::STAND_INS,
+                entry = const $crate::Entry::$entry as usize,
+                serve = sym $crate::cxx::serve::<$malloc>,
+            );
+            #[cfg(target_arch = "aarch64")]
+            ::core::arch::naked_asm!(
+                ".cfi_startproc",
+                "adrp x16, {stand_ins} + 8 * {entry}",
+                "ldr x16, [x16, :lo12:{stand_ins} + 8 * {entry}]", "cbnz x16, 3f",
+                "stp x0, x1, [sp, #-32]!", ".cfi_adjust_cfa_offset 32",
+                "stp x2, x30, [sp, #16]", ".cfi_offset x30, -8",
+                "mov w3, {entry}", "bl {serve}", "mov x16, x1", "mov x17, x0",
+                "ldp x2, x30, [sp, #16]", ".cfi_restore x30",
+                "ldp x0, x1, [sp], #32", ".cfi_adjust_cfa_offset -32",
+                "cbnz x16, 3f", "mov x0, x17", "ret",
+                "3: br x16",
+                ".cfi_endproc",
+                stand_ins = sym $crate::cxx::STAND_INS,
+                entry = const $crate::Entry::$entry as usize,
+                serve = sym $crate::cxx::serve::<$malloc>,
+            );
+        }
+    };)*};
+}

@@ -1,0 +1,55 @@
+//! The sizes of cells: each multiple of 16 bytes up to 256, and then four to each doubling.
+
+/// The largest cell that shares its run.
+pub const LARGEST: usize = 256 << 10;
+pub const COUNT: usize = Class::of(LARGEST).index() + 1;
+
+/// The lengths of shared runs. An empty run's memory serves any class of its length.
+pub const RUN_LENGTHS: [usize; 2] = [64 << 10, 1 << 20];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Class(u8);
+
+impl Class {
+    /// The smallest that holds `bytes`, which is from 1 to [`LARGEST`].
+    #[inline(always)]
+    pub const fn of(bytes: usize) -> Self {
+        let last = bytes - 1;
+        if last < 256 {
+            return Self((last / 16) as u8);
+        }
+        let shift = last.ilog2() - 2;
+        Self((16 + 4 * (shift as usize - 6) + (last >> shift) - 4) as u8)
+    }
+
+    #[inline(always)]
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    pub const fn size(self) -> usize {
+        match self.index() {
+            small @ ..16 => 16 * (small + 1),
+            large => (5 + large % 4) << (large / 4 + 2),
+        }
+    }
+
+    /// Its place in [`RUN_LENGTHS`].
+    pub fn tier(self) -> usize {
+        usize::from(self.size() > RUN_LENGTHS[0] / 9)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_size_gets_the_smallest_class_that_holds_it() {
+        for bytes in 1..=LARGEST {
+            let class = Class::of(bytes);
+            assert!(class.size() >= bytes, "{bytes}");
+            assert!(class.0 == 0 || Class(class.0 - 1).size() < bytes, "{bytes}");
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! The checker's heap. Unlike clearheap's own, it keeps nothing in or between the blocks, and can
+//! name the block at any address, freed ones too.
+
+mod class;
+pub mod guard;
+mod quarantine;
+mod run;
+mod runs;
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use clearheap_alloc::address::{Address, Span};
+use clearheap_alloc::chunk::ALIGN;
+use clearheap_alloc::os::lock::RawLock;
+use clearheap_malloc::Family;
+use clearheap_wire::check::Level;
+
+use self::class::{Class, RUN_LENGTHS};
+use self::quarantine::{Batch, QUARANTINE};
+pub use self::run::{Cell, Origin, Tenant};
+use self::run::{MAX_LEAD, Run};
+use self::runs::RUNS;
+pub use self::runs::cells;
+use super::memory::units::{self, UNIT};
+use super::settings;
+
+/// The least redzone on each side of a large block.
+const LARGE_REDZONE: usize = 4096;
+
+/// In the order in which they are taken.
+pub fn locks() -> [&'static RawLock; 2] {
+    [&QUARANTINE.raw, &RUNS.raw]
+}
+
+/// What is asked of the heap.
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub size: usize,
+    pub align: usize,
+    pub family: Family,
+    pub origin: Origin,
+    /// Whether the block is likely to grow.
+    pub grows: bool,
+}
+
+/// One thread's part of the heap. All zeroes are a fresh one.
+pub struct Cache {
+    batch: Option<&'static mut Batch>,
+    claims: [Claim; class::COUNT],
+}
+
+struct Claim {
+    run: Option<&'static Run>,
+    /// The rest of one word of the run's claimed bits, and the number of the next.
+    bits: u64,
+    next_word: usize,
+}
+
+/// The redzones before and after a block. The next cell's lead is a redzone too.
+#[inline(always)]
+fn redzones(size: usize) -> (usize, usize) {
+    let lead = match size {
+        4096.. => 128,
+        _ if size >= 512 || runs::is_small() => 64,
+        128.. => 32,
+        _ => 16,
+    };
+    match settings::level() {
+        // A pointer past a block's end must not be one to the next block.
+        Level::Leaks => (0, 1),
+        Level::Contents => (lead, 16),
+        Level::Accesses => (lead, usize::from(size == 0)),
+    }
+}
+
+impl Cache {
+    /// A block of zeros: stale pointers in it would hide leaks.
+    #[inline(always)]
+    pub fn allocate(&mut self, request: Request) -> Option<Address> {
+        let Request { size, align, family, origin, .. } = request;
+        let (lead, tail) = redzones(size);
+        let longest_lead = lead.saturating_add(align.saturating_sub(ALIGN));
+        let bytes = size.saturating_add(longest_lead).saturating_add(tail);
+        if bytes > class::LARGEST || longest_lead > MAX_LEAD {
+            return allocate_large(request);
+        }
+        let cell = self.take(Class::of(bytes))?;
+        let block = Span::at((cell.span().start + lead).align_up(align), size);
+        if !cell.is_zeroed() {
+            // SAFETY: the cell is this thread's, and ends at a multiple of 16.
+            unsafe { zero(Span::at(block.start, size.next_multiple_of(16))) };
+        }
+        guard::admit(cell, block, 0);
+        cell.admit(block, family, origin);
+        Some(block.start)
+    }
+
+    #[inline(always)]
+    fn take(&mut self, class: Class) -> Option<Cell> {
+        let claim = &mut self.claims[class.index()];
+        if claim.bits == 0 {
+            claim.refill(class)?;
+        }
+        let index = (claim.next_word - 1) * 64 + claim.bits.trailing_zeros() as usize;
+        claim.bits &= claim.bits - 1;
+        Some(claim.run?.cell(index))
+    }
+
+    /// Puts a block that has been [dismissed](Cell::dismiss) in quarantine. `inspect` sees each cell
+    /// that leaves it in turn, if the level is [`Level::Contents`].
+    #[inline(always)]
+    pub fn retire(&mut self, cell: Cell, block: Span, inspect: impl FnMut(Cell)) {
+        guard::dismiss(cell, block);
+        // Of a large block only the shadow is left, and addresses are plentiful where there is one.
+        let is_light = cell.run.class.is_none() && settings::get().shadow.is_some();
+        let weight = if is_light { block.len() / 8 } else { block.len().max(32) };
+        if self.batch.is_none() {
+            self.batch = QUARANTINE.lock().empty_batch();
+        }
+        // With no memory even for a batch, the cell is lost.
+        if self.batch.as_mut().is_some_and(|batch| batch.add(block.start, weight)) {
+            self.flush((settings::get().options.quarantine_kib as usize) << 10, inspect);
+        }
+    }
+
+    /// Hands the batch over, and lets out all that has `weight` behind it.
+    #[inline(never)]
+    pub fn flush(&mut self, weight: usize, mut inspect: impl FnMut(Cell)) {
+        let mut quarantine = QUARANTINE.lock();
+        self.batch.take().into_iter().for_each(|batch| quarantine.push(batch));
+        while let Some(batch) = quarantine.pop(weight) {
+            drop(quarantine);
+            let cells = || batch.blocks().iter().filter_map(|&block| Cell::at(block));
+            if settings::level() == Level::Contents {
+                cells().for_each(&mut inspect);
+            }
+            let mut runs = RUNS.lock();
+            for cell in cells() {
+                if cell.run.class.is_some() {
+                    runs.take_back(cell);
+                } else {
+                    drop(runs);
+                    unmap(cell.run.close());
+                    runs = RUNS.lock();
+                    runs.take_back_large(cell.run);
+                }
+            }
+            drop(runs);
+            quarantine = QUARANTINE.lock();
+            quarantine.keep_spare(batch);
+        }
+        self.batch = quarantine.empty_batch();
+    }
+}
+
+impl Claim {
+    #[inline(never)]
+    fn refill(&mut self, class: Class) -> Option<()> {
+        while self.bits == 0 {
+            if let Some(word) = self.run.and_then(|run| run.claimed.get(self.next_word)) {
+                (self.bits, self.next_word) = (word.load(Relaxed), self.next_word + 1);
+            } else {
+                let mut runs = RUNS.lock();
+                self.run.take().into_iter().for_each(|run| runs.unclaim(run));
+                (self.run, self.next_word) = (Some(runs.claim(class)?), 0);
+            }
+        }
+        Some(())
+    }
+}
+
+#[cold]
+fn allocate_large(Request { size, align, family, origin, grows }: Request) -> Option<Address> {
+    let lead = align.max(LARGE_REDZONE);
+    let spare = if grows { size / 8 } else { 0 } + LARGE_REDZONE;
+    let memory = units::map(size.checked_add(lead)?.checked_add(spare)?, align.max(UNIT))?;
+    let Some(run) = RUNS.lock().take_closed(None) else {
+        unmap(memory);
+        return None;
+    };
+    let block = Span::at(memory.start + lead, size);
+    run.open_large(memory, block);
+    guard::admit(run.cell(0), block, 0);
+    run.cell(0).admit(block, family, origin);
+    Some(block.start)
+}
+
+/// Resizes a block in use where it is, if it should be.
+///
+/// A block that moves exposes stale pointers to it, so one stays only if nothing watches for those,
+/// or if it is large and grows by so little that moving it each time would take quadratic time.
+#[inline]
+pub fn resize(cell: Cell, old: Span, size: usize, origin: Origin) -> bool {
+    let (room, is_large) = (cell.span().end - old.start, cell.run.class.is_none());
+    let fits = size < room.saturating_sub(if is_large { LARGE_REDZONE } else { 0 });
+    let stays = match settings::level() {
+        Level::Leaks => size >= room / 2,
+        _ => is_large && (old.len().max(1)..old.len() + old.len() / 64).contains(&size),
+    };
+    if fits && stays {
+        let block = Span::at(old.start, size);
+        if is_large {
+            guard::watch(Span::at(
+                old.end.align_up(8),
+                size.saturating_sub(old.len()) + LARGE_REDZONE - 8,
+            ));
+        }
+        // SAFETY: these bytes lie in the block, which is the caller's.
+        unsafe { Span { start: old.end, end: block.end }.fill(0) };
+        guard::admit(cell, block, old.len());
+        cell.admit(block, Family::Malloc, origin);
+    }
+    fits && stays
+}
+
+/// Gives the memory of empty runs back to the kernel.
+#[cold]
+pub fn trim() {
+    for tier in 0..RUN_LENGTHS.len() {
+        while let Some(memory) = { RUNS.lock().take_empty(tier) } {
+            unmap(memory);
+        }
+    }
+}
+
+fn unmap(memory: Span) {
+    guard::unwatch(memory);
+    // SAFETY: no run has this memory.
+    unsafe { units::unmap(memory) };
+}
+
+/// # Safety
+/// `span` may be written, and starts and ends at multiples of 16.
+#[inline(always)]
+unsafe fn zero(span: Span) {
+    // SAFETY: the caller's promise. A short span is the first and the last `n` of its bytes.
+    unsafe {
+        let ends = |n| [span.start, span.end - n].map(|at| at.as_ptr::<u8>().write_bytes(0, n));
+        match span.len() {
+            16..=32 => ends(16),
+            33..=64 => ends(32),
+            65..=128 => ends(64),
+            _ => [span.fill(0); 2],
+        };
+    }
+}

@@ -1,0 +1,201 @@
+//! `clearheap check`: the checker. `docs/checker.md` says how it works.
+//!
+//! Each layer uses only those below it:
+//!
+//! ```text
+//!  start                 what happens before `main`
+//!  translation           the translator's client, and libc's string routines
+//!  exits, fork           the end of a process, and the start of its child
+//!  signals               handlers, fatal signals, and requests for a scan
+//!  scan                  the search for leaks
+//!  faults, send          what a misuse is, and telling the command
+//!  local                 each thread's part, and the way in
+//!  heap                  blocks, their records, redzones and the quarantine
+//!  stacks                each stack, once
+//!  memory, machine, mask, settings
+//! ```
+
+pub mod exits;
+mod faults;
+mod fork;
+mod heap;
+mod local;
+mod machine;
+mod mask;
+mod memory;
+mod scan;
+mod send;
+mod settings;
+pub mod signals;
+mod stacks;
+mod start;
+#[cfg(target_arch = "x86_64")]
+mod translation;
+
+use clearheap_alloc::address::{Address, Block, Span};
+use clearheap_alloc::chunk::ALIGN;
+use clearheap_malloc::{Entry, Malloc};
+use clearheap_wire::check::Level;
+
+use self::heap::{Cell, Origin, Request, Tenant};
+use self::local::{Local, Thread};
+pub use self::start::start;
+use crate::base::Own;
+use crate::unwind::Registers;
+use crate::{modules, watch};
+
+/// The checker's heap, with every call checked.
+pub struct Checked;
+
+/// Runs `work` in the checker, for a call of the program's to `entry`.
+#[inline(always)]
+fn serve(entry: Entry, work: impl FnOnce(&mut Call) -> Option<Address>) -> Option<Block> {
+    Block::at(Address(machine::natively(
+        #[inline(always)]
+        || {
+            let (local, registers) = (Local::current(), Registers::here());
+            local.enter(
+                #[inline(always)]
+                |thread| {
+                    let origin = thread.witness.origin(&registers, entry);
+                    let mut call = Call { local, thread, entry, origin, sp: registers.sp() };
+                    work(&mut call).unwrap_or_default().0
+                },
+            )
+        },
+    )))
+}
+
+/// A call that is being served.
+struct Call<'a> {
+    local: &'a Local,
+    thread: &'a mut Thread,
+    entry: Entry,
+    origin: Origin,
+    sp: Address,
+}
+
+impl Call<'_> {
+    #[inline(always)]
+    fn allocate(&mut self, size: usize, align: usize, grows: bool) -> Option<Address> {
+        let request =
+            Request { size, align, family: self.entry.family(), origin: self.origin, grows };
+        let block =
+            self.thread.cache.allocate(request).or_else(|| self.allocate_at_any_cost(request))?;
+        self.local.count(size);
+        Some(block)
+    }
+
+    /// Gives up the quarantine, unless no machine could serve the request anyway.
+    #[cold]
+    fn allocate_at_any_cost(&mut self, request: Request) -> Option<Address> {
+        const ABSURD: usize = 1 << 40;
+        let origin = self.origin;
+        (request.size < ABSURD).then(|| {
+            self.thread.cache.flush(0, |cell| faults::inspect(cell, || origin));
+            heap::trim();
+            self.thread.cache.allocate(request)
+        })?
+    }
+
+    /// The block that the call may free. Anything else is reported.
+    #[inline(always)]
+    fn vet(&self, address: Address) -> Option<(Cell, Tenant)> {
+        let found = block_at(address);
+        match found {
+            None => faults::bad_free(address, self.entry, self.origin, self.sp),
+            Some((_, tenant)) if tenant.family != self.entry.family() => {
+                faults::mismatch(tenant, self.entry, self.origin);
+            }
+            Some(_) => {}
+        }
+        if settings::level() == Level::Contents {
+            found.inspect(|&(cell, _)| faults::inspect(cell, || self.origin));
+        }
+        found
+    }
+
+    #[inline(always)]
+    fn free(&mut self, cell: Cell, block: Span) {
+        let origin = self.origin;
+        if cell.dismiss(origin) {
+            self.thread.cache.retire(cell, block, |cell| faults::inspect(cell, || origin));
+        } else {
+            faults::bad_free(block.start, self.entry, origin, self.sp);
+        }
+    }
+}
+
+/// The block in use that starts at `address`.
+#[inline(always)]
+fn block_at(address: Address) -> Option<(Cell, Tenant)> {
+    let cell = Cell::at(address)?;
+    Some((cell, cell.live().filter(|tenant| tenant.span.start == address)?))
+}
+
+impl Malloc for Checked {
+    type Heap = Own;
+
+    fn start() {
+        start::construct();
+    }
+
+    fn sees_operators() -> bool {
+        true
+    }
+
+    #[inline(always)]
+    fn allocate(entry: Entry, size: usize, align: usize) -> Option<Block> {
+        serve(
+            entry,
+            #[inline(always)]
+            move |call| call.allocate(size, align.max(ALIGN), false),
+        )
+    }
+
+    #[inline(always)]
+    fn allocate_zeroed(size: usize) -> Option<Block> {
+        Self::allocate(Entry::Calloc, size, ALIGN)
+    }
+
+    #[inline(always)]
+    unsafe fn reallocate(block: Block, size: usize) -> Option<Block> {
+        serve(Entry::Realloc, move |call| {
+            let (cell, Tenant { span: old, .. }) = call.vet(block.address())?;
+            if heap::resize(cell, old, size, call.origin) {
+                call.local.count(size);
+                return Some(old.start);
+            }
+            let new = call.allocate(size, ALIGN, size > old.len())?;
+            // SAFETY: both blocks are in use, and have that many bytes.
+            unsafe {
+                new.as_ptr::<u8>().copy_from_nonoverlapping(old.start.as_ptr(), size.min(old.len()))
+            };
+            call.free(cell, old);
+            Some(new)
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn free(entry: Entry, address: Address) {
+        if address != Address(0) {
+            serve(
+                entry,
+                #[inline(always)]
+                move |call| {
+                    if watch::may_hold(address) && watch::remove(address) {
+                        modules::notice_free(address);
+                    }
+                    let (cell, tenant) = call.vet(address)?;
+                    call.free(cell, tenant.span);
+                    None
+                },
+            );
+        }
+    }
+
+    /// The bytes asked for: any more would be redzone.
+    unsafe fn usable_size(block: Block) -> usize {
+        machine::natively(|| block_at(block.address()).map_or(0, |(_, tenant)| tenant.span.len()))
+    }
+}
