@@ -13,4 +13,5 @@ mod record;
 mod refusals;
 mod replay;
 mod run;
+mod settings;
 mod support;

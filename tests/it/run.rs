@@ -138,16 +138,6 @@ fn every_flag_becomes_its_variable() {
 }
 
 #[test]
-fn the_manual_has_every_flag_as_help_describes_it() {
-    let manual = include_str!("../../docs/run.md");
-    for about in Setting::ALL.map(Setting::about) {
-        let start = format!("| `--{}", about.name);
-        let row = manual.lines().find(|line| line.starts_with(&start));
-        assert!(row.is_some_and(|row| row.contains(about.help)), "{start}");
-    }
-}
-
-#[test]
 fn a_bad_value_gets_one_line_that_names_it() {
     let refused = |command: &mut Command, line: &str| {
         let finished = command.args(["echo", "started"]).run().code(2);

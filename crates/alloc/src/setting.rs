@@ -92,6 +92,19 @@ impl Setting {
         Self::Mxfast,
     ];
 
+    /// Its value while it is not set, unless the heap then adapts or does without.
+    pub const fn default(self) -> Option<usize> {
+        match self {
+            Self::TopPad | Self::MmapThreshold => Some(128 << 10),
+            Self::MmapMax => Some(65536),
+            Self::Mxfast => Some(128),
+            Self::Stats | Self::NoSlabs | Self::NoHugePages | Self::Perturb | Self::ArenaMax => {
+                Some(0)
+            }
+            Self::Fit | Self::TrimThreshold | Self::TcacheCount => None,
+        }
+    }
+
     /// Its spelling and description.
     #[rustfmt::skip]
     pub const fn about(self) -> About {

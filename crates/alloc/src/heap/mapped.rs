@@ -20,8 +20,7 @@ use crate::parts::relaxed::Word;
 use crate::parts::table::{Entry, Link, Table};
 use crate::setting::Setting;
 
-/// Where the threshold starts, and the most that freeing raises it to. Both are glibc's.
-const MIN_THRESHOLD: usize = 128 << 10;
+/// The most that freeing raises the threshold to, as in glibc.
 const MAX_THRESHOLD: usize = 32 << 20;
 /// The threshold doubles with each so many mappings, as the kernel allows only some 65,000.
 const MAPPINGS_PER_DOUBLING: usize = 64;
@@ -80,7 +79,7 @@ impl<S: System, O: Observer> Heap<S, O> {
     /// Whether a chunk of `size` bytes that no free memory fits should get its own mapping.
     #[inline]
     pub(super) fn deserves_mapping(&self, size: usize) -> bool {
-        let least = self.settings.get(Setting::MmapThreshold).unwrap_or(MIN_THRESHOLD);
+        let least = self.settings.or_default(Setting::MmapThreshold);
         if size < least {
             return false;
         }

@@ -20,6 +20,12 @@ impl Settings {
         self.0[setting as usize].get().checked_sub(1)
     }
 
+    /// For a setting that has a default.
+    #[inline]
+    pub fn or_default(&self, setting: Setting) -> usize {
+        self.get(setting).or(setting.default()).unwrap_or(0)
+    }
+
     #[inline]
     pub fn is_on(&self, setting: Setting) -> bool {
         self.0[setting as usize].get() > 1
@@ -49,16 +55,16 @@ impl Settings {
     }
 
     pub fn top_pad(&self) -> usize {
-        self.get(Setting::TopPad).unwrap_or(128 << 10)
+        self.or_default(Setting::TopPad)
     }
 
     pub fn mxfast(&self) -> usize {
-        self.get(Setting::Mxfast).unwrap_or(128)
+        self.or_default(Setting::Mxfast)
     }
 
     #[inline]
     pub fn mmap_max(&self) -> usize {
-        self.get(Setting::MmapMax).unwrap_or(65536)
+        self.or_default(Setting::MmapMax)
     }
 
     /// As in glibc, any of these four settings stops the mmap threshold from adapting.
