@@ -4,7 +4,7 @@ use core::alloc::{GlobalAlloc, Layout};
 
 use crate::address::{Address, Block};
 use crate::process::{ForkHandlers, ProcessHeap};
-use crate::walk::Root;
+use crate::walk::{Damage, Root};
 
 /// clearheap as the global allocator.
 ///
@@ -56,6 +56,15 @@ impl Clearheap {
     /// Gives every free page back to the kernel now, and says whether there was any.
     pub fn trim(self) -> bool {
         Global::with_tcache(|tcache| Global::HEAP.trim(tcache, 0))
+    }
+
+    /// Checks the whole heap, and names the first damage that it finds.
+    ///
+    /// # Safety
+    /// No other thread allocates or frees meanwhile.
+    pub unsafe fn verify(self) -> Result<(), Damage> {
+        // SAFETY: the caller's promise.
+        unsafe { Global::verify() }
     }
 }
 

@@ -48,6 +48,10 @@ mod interleavings;
 #[cfg(test)]
 extern crate self as clearheap_alloc;
 
+#[cfg(all(doctest, hosted))]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Manual;
+
 pub use buffer::BufferHeap;
 #[cfg(hosted)]
 pub use global::Clearheap;

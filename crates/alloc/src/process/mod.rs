@@ -51,6 +51,7 @@ impl State {
 
 /// Defines a unit struct that is a [`ProcessHeap`].
 ///
+/// `uses_break` is for the process's malloc alone.
 /// `symbol` names its thread-local word, and must be unique in the linked object. `start` is called
 /// once, with the heap's [`ForkHandlers`] to register.
 #[macro_export]
@@ -83,12 +84,21 @@ macro_rules! process_heap {
 
                 #[inline(always)]
                 fn tls() -> *const Tcache {
-                    $crate::read_tls!($symbol)
+                    if $uses_break {
+                        $crate::read_tls!($symbol)
+                    } else {
+                        // SAFETY: the word is the calling thread's.
+                        unsafe { Self::tls_address().read() }
+                    }
                 }
 
-                #[inline]
+                #[inline(always)]
                 fn tls_address() -> *mut *const Tcache {
-                    $crate::tls_address!($symbol)
+                    if $uses_break {
+                        $crate::tls_address!($symbol)
+                    } else {
+                        $crate::described_tls_address!($symbol)
+                    }
                 }
             }
         };
