@@ -194,10 +194,15 @@ impl<S: System, O: Observer> Heap<S, O> {
     /// Before giving up, lets go of all that is free and tries everywhere.
     #[cold]
     fn find_last_resort(&self, tcache: &Tcache, request: Request) -> Option<Allocated> {
-        let anywhere = |may_grow| self.arenas().find_map(|any| self.carve(any, request, may_grow));
-        anywhere(false).or_else(|| {
+        let anywhere = || {
+            self.arenas().find_map(|any| {
+                let _lending = any.lending.lock();
+                self.carve(any, request, false)
+            })
+        };
+        anywhere().or_else(|| {
             self.trim(tcache, 0);
-            anywhere(false)
+            anywhere()
                 .or_else(|| {
                     self.deserves_mapping(request.sure_size())
                         .then(|| self.map_chunk(request, true))?

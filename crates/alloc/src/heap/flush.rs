@@ -39,6 +39,8 @@ impl<S: System, O: Observer> Heap<S, O> {
         if count > 0 {
             let stack = tcache.stack(class);
             let (oldest, kept) = stack.blocks().split_at(count);
+            // Another thread may get a block from here on, and must not find it cached.
+            stack.keep(&[]);
             self.return_blocks(class, oldest, call);
             stack.keep(kept);
         }

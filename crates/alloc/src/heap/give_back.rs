@@ -212,6 +212,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         let wanted = wanted.min(shared.chunks.0.lock().arena.idle());
         let mut purged = 0;
         while purged < wanted
+            && let _lending = shared.lending.lock()
             && let Some(loan) =
                 self.with_chunks(shared, call, |c| c.arena.lend(wanted - purged, least, pad))
         {

@@ -10,11 +10,11 @@
 //!    asked for often it is *hot*: up to 1 KiB it gets slots in slabs, and up to 64 KiB it is
 //!    rounded to a class and cached.
 //! 2. Threads share arenas, and own only a [`Tcache`]. An arena has one lock for its chunks and one
-//!    for each class of slots. Only dissolving a slab and `fork` hold several, shelves first.
+//!    for each class of slots. Whoever holds several takes `lending`, shelves, then chunks.
 //! 3. `free` asks the page map what a pointer is before it follows it. A cached block carries a
 //!    key, by which a second free is noticed.
 //! 4. Free pages go back to the kernel when the ledger says so, or after about a second, and never
-//!    under a lock.
+//!    under a lock that an ordinary call needs.
 //!
 //! The files beside this one each add one job to [`Heap`].
 
@@ -96,6 +96,8 @@ pub(crate) struct SharedArena<O> {
     page: usize,
     /// The shelf that is to be swept next.
     sweep_turn: Word,
+    /// Held while a chunk is on loan, so that a fork or a last resort can wait for it.
+    lending: Lock<()>,
     pub chunks: Line<Lock<Chunks<O>>>,
     pub shelves: [Line<Lock<Shelf>>; SLOT_CLASSES],
 }
@@ -125,6 +127,7 @@ impl<O: Observer> SharedArena<O> {
             number: 0,
             page: 0,
             sweep_turn: Word::zero(),
+            lending: Lock::new(()),
             chunks: Line(Lock::new(chunks)),
             shelves: [const { Line(Lock::new(Shelf::new())) }; _],
         }

@@ -171,7 +171,8 @@ impl<S: System, O: Observer> Heap<S, O> {
     /// Every lock but the first, in the one order in which a thread may hold several.
     fn other_locks(&self) -> impl Iterator<Item = &RawLock> {
         let of_arenas = self.arenas().flat_map(|shared| {
-            shared.shelves.iter().map(|shelf| &shelf.0.raw).chain([&shared.chunks.0.raw])
+            let shelves = shared.shelves.iter().map(|shelf| &shelf.0.raw);
+            [&shared.lending.raw].into_iter().chain(shelves).chain([&shared.chunks.0.raw])
         });
         of_arenas.chain([&self.mappings.raw])
     }

@@ -9,7 +9,8 @@ use super::support::model::Live;
 use super::support::{KIB, MIB, census, rig};
 use super::switched::{leave_race, pause, race};
 use crate::address::Address;
-use crate::chunk::{ALIGN, SizeWord};
+use crate::chunk::{ALIGN, SizeWord, WORD};
+use crate::heap::Tcache;
 use crate::observer::{Observer, Step};
 use crate::setting::Setting;
 
@@ -178,6 +179,56 @@ fn loans_against_frees_and_growth() {
             rig.audit_empty();
         });
     }
+}
+
+/// The only hole that fits may be on loan just when the kernel has no more to give.
+#[test]
+fn a_loan_against_the_last_resort() {
+    explore(RUNS, || {
+        let rig = one_arena();
+        let thread = rig.unattached();
+        thread.set(Setting::MmapMax, 0);
+        let [hole, fence] = [200 * KIB, 100 * KIB].map(|size| thread.malloc(size));
+        thread.free(hole);
+        rig.kernel().set_limit(Some(0));
+        race(|scope| {
+            scope.spawn(|| thread.trim(0));
+            scope.spawn(|| thread.free(thread.malloc(200 * KIB)));
+        });
+        thread.free(fence);
+        rig.audit_empty();
+    });
+}
+
+/// A program may copy an old key into a block that another thread is still busy flushing.
+#[test]
+fn a_flush_against_a_stale_key() {
+    explore(RUNS, || {
+        let rig = one_arena();
+        let owner = rig.attach();
+        let mut blocks = slots(&owner, 8);
+        let first = Address(blocks[0].address);
+        owner.free(blocks.remove(0));
+        let key_word = || (first + WORD).as_ptr::<usize>();
+        // SAFETY: the block is cached, so its memory is there.
+        let key = unsafe { key_word().read() };
+        race(|scope| {
+            scope.spawn(|| owner.flush_hot());
+            scope.spawn(|| {
+                let tcache = &Tcache::unowned();
+                let block = rig.heap.allocate(tcache, HOT, ALIGN).unwrap();
+                // SAFETY: the block is this thread's, and is not used again.
+                unsafe {
+                    if block.address() == first {
+                        key_word().write(key);
+                    }
+                    rig.heap.free(tcache, block);
+                }
+            });
+        });
+        free_and_exit(rig.attach(), blocks);
+        rig.audit();
+    });
 }
 
 /// One mapping moves or goes, and another takes its address.
