@@ -28,6 +28,7 @@ unsafe extern "C" {
     safe fn _exit(status: c_int) -> !;
 }
 
+#[allow(dead_code, reason = "the plugin has no use for it")]
 fn main() {
     contract();
     println!("{:x}", fresh_byte());
@@ -225,7 +226,7 @@ fn threads_and_forks() {
             waitpid(child, &mut status, 0) == child && status == 0
         });
         is_done.store(true, Relaxed);
-        threads.map(|thread| thread.join().unwrap());
+        threads.into_iter().for_each(|thread| drop(thread.join().unwrap()));
         assert!(forked);
     });
 }

@@ -17,14 +17,15 @@ use shuttle::{Config, FailurePersistence, Runner};
 use self::support::MIB;
 use self::support::script::for_seeds;
 
-/// How many switches at just the right moment the directed search aims for.
-const DEPTH: usize = 4;
-
-/// Runs `test` under `runs` schedules that switch at random, and as many that switch seldom.
+/// Runs `test` under about twice `runs` schedules. Most switch once or twice, at moments picked at
+/// random, which finds more than switching at every turn.
 fn explore(runs: usize, test: impl Fn() + Copy + Send + Sync + 'static) {
     for_seeds(1, |mut rng| {
-        run(RandomScheduler::new_from_seed(rng.u64(..), runs), test);
-        run(PctScheduler::new_from_seed(rng.u64(..), DEPTH, runs), test);
+        fastrand::seed(rng.u64(..));
+        for (depth, runs) in [(2, runs), (1, runs / 2), (4, runs / 3)] {
+            run(PctScheduler::new_from_seed(rng.u64(..), depth, runs), test);
+        }
+        run(RandomScheduler::new_from_seed(rng.u64(..), runs / 4), test);
     });
 }
 

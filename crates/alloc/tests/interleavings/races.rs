@@ -7,7 +7,7 @@ use super::explore;
 use super::support::kernel::{Kernel, Machine};
 use super::support::model::Live;
 use super::support::{KIB, MIB, census, rig};
-use super::switched::{leave_race, pause, race};
+use super::switched::{leave_race, long_pause, pause, race};
 use crate::address::Address;
 use crate::chunk::{ALIGN, SizeWord, WORD};
 use crate::heap::Tcache;
@@ -31,7 +31,7 @@ type Thread<'rig> = rig::Thread<'rig, Pausing>;
 
 fn new_rig(machine: Machine) -> Rig {
     let mut kernel = Kernel::new(machine);
-    kernel.pause = pause;
+    kernel.pause = long_pause;
     Rig::new(kernel)
 }
 
@@ -122,7 +122,7 @@ fn flush_against_sweep_and_refill() {
 /// Slots turn into chunks while they are cached, freed, resized and measured.
 #[test]
 fn dissolving_against_the_last_slots() {
-    explore(RUNS, || {
+    explore(3 * RUNS, || {
         let rig = one_arena();
         let (owner, other) = (rig.attach(), rig.attach());
         let mut survivors = thin_out(&rig, slots(&owner, 96), 11);
@@ -234,15 +234,17 @@ fn a_flush_against_a_stale_key() {
 /// One mapping moves or goes, and another takes its address.
 #[test]
 fn mappings_change_hands() {
-    explore(RUNS, || {
+    explore(2 * RUNS, || {
         let rig = one_arena();
         let thread = rig.unattached();
         thread.set(Setting::MmapThreshold, 8 * KIB);
         thread.set(Setting::TopPad, 0);
         race(|scope| {
-            for _ in 0..3 {
-                scope.spawn(|| {
-                    let mut live = thread.malloc(64 * KIB);
+            // The third mapping is as long as the first two together.
+            for size in [32 * KIB, 64 * KIB, 100 * KIB] {
+                let thread = &thread;
+                scope.spawn(move || {
+                    let mut live = thread.malloc(size);
                     assert!(thread.reallocate(&mut live, 128 * KIB));
                     thread.free(live);
                 });
@@ -256,7 +258,7 @@ fn mappings_change_hands() {
 /// Threads exit and hand their tcaches on, while another reads them all and changes the policy.
 #[test]
 fn detach_against_attach_and_settings() {
-    explore(RUNS, || {
+    explore(2 * RUNS, || {
         let rig = new_rig(Machine { cpus: 2, ..Machine::PLAIN });
         let (leaving, dead) = (rig.attach(), rig.attach());
         let mut blocks = slots(&leaving, 12);
@@ -264,8 +266,13 @@ fn detach_against_attach_and_settings() {
         dead.free_all(blocks.split_off(6));
         leaving.free_all(blocks);
         assert!(rig.heap.figures().cached > 0);
+        let mut staying = None;
         race(|scope| {
             scope.spawn(|| leaving.detach());
+            scope.spawn(|| {
+                let thread = staying.insert(rig.attach());
+                thread.free(thread.malloc(HOT));
+            });
             scope.spawn(|| visit(dead.succeed(), [HOT, 24]));
             scope.spawn(|| {
                 let thread = rig.attach();
@@ -274,6 +281,8 @@ fn detach_against_attach_and_settings() {
                 visit(thread, [HOT, 24]);
             });
         });
+        rig.audit();
+        staying.unwrap().detach();
         assert_eq!(rig.walk().tcaches().count(), 0);
         rig.audit_empty();
     });

@@ -17,12 +17,14 @@ struct Queue(Mutex<()>, Condvar);
 // All of shuttle's threads share one real one.
 thread_local! {
     static IS_RACING: Cell<bool> = const { Cell::new(false) };
+    static UNTIL_STALL: Cell<i32> = const { Cell::new(0) };
     static QUEUES: RefCell<HashMap<*const AtomicU32, Rc<Queue>>> = RefCell::default();
 }
 
 /// Runs the threads that `spawn` starts against each other, until all have ended.
 pub fn race<'env>(spawn: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>)) {
     IS_RACING.set(true);
+    UNTIL_STALL.set(fastrand::i32(0..4 << fastrand::u32(..5)));
     thread::scope(spawn);
     leave_race();
     QUEUES.take();
@@ -40,13 +42,25 @@ pub fn pause() {
     }
 }
 
+/// In one of these in each race, the thread goes to the back of the queue. Few schedules would
+/// otherwise stall it at one of the rare steps that others can see with no lock.
+pub fn long_pause() {
+    pause();
+    if IS_RACING.get()
+        && !std::thread::panicking()
+        && UNTIL_STALL.replace(UNTIL_STALL.get() - 1) == 0
+    {
+        thread::yield_now();
+    }
+}
+
 pub fn is_only_thread() -> bool {
     !IS_RACING.get() && crate::os::weak::is_only_thread()
 }
 
 /// Defines an atomic, laid out as the real one, before whose operations threads may switch.
 macro_rules! switched {
-    ($name:ident $(<$generic:ident>)?: $value:ty, loads: $before_load:expr) => {
+    ($name:ident $(<$generic:ident>)?: $value:ty, loads: $before_load:expr, writes: $before_write:expr) => {
         #[repr(transparent)]
         pub struct $name$(<$generic>)?(atomic::$name$(<$generic>)?);
 
@@ -62,11 +76,11 @@ macro_rules! switched {
             }
 
             pub fn store(&self, value: $value, order: Ordering) {
-                write(order, || self.0.store(value, order));
+                write($before_write, order, || self.0.store(value, order));
             }
 
             pub fn swap(&self, value: $value, order: Ordering) -> $value {
-                write(order, || self.0.swap(value, order))
+                write($before_write, order, || self.0.swap(value, order))
             }
 
             pub fn compare_exchange(
@@ -76,21 +90,21 @@ macro_rules! switched {
                 success: Ordering,
                 failure: Ordering,
             ) -> Result<$value, $value> {
-                write(success, || self.0.compare_exchange(old, new, success, failure))
+                write($before_write, success, || self.0.compare_exchange(old, new, success, failure))
             }
         }
     };
 }
 
-switched!(AtomicU8: u8, loads: pause);
-switched!(AtomicUsize: usize, loads: pause);
-switched!(AtomicPtr<T>: *mut T, loads: pause);
+switched!(AtomicU8: u8, loads: pause, writes: long_pause);
+switched!(AtomicUsize: usize, loads: pause, writes: long_pause);
+switched!(AtomicPtr<T>: *mut T, loads: pause, writes: long_pause);
 // The lock loads its word only to spin, and each turn would multiply the schedules.
-switched!(AtomicU32: u32, loads: || ());
+switched!(AtomicU32: u32, loads: || (), writes: pause);
 
 /// What follows a release is no longer guarded, so others may come in between there too.
-fn write<T>(order: Ordering, operation: impl FnOnce() -> T) -> T {
-    pause();
+fn write<T>(before: fn(), order: Ordering, operation: impl FnOnce() -> T) -> T {
+    before();
     let result = operation();
     if order == Ordering::Release {
         pause();
