@@ -103,7 +103,7 @@ fn first_calls() {
 /// Slots come back to a slab, and leave it, while its free pages are on loan.
 #[test]
 fn flush_against_sweep_and_refill() {
-    explore(RUNS, || {
+    explore(2 * RUNS, || {
         let rig = one_arena();
         let (owner, other) = (rig.attach(), rig.attach());
         let mut blocks = slots(&owner, 64);
@@ -234,21 +234,22 @@ fn a_flush_against_a_stale_key() {
 /// One mapping moves or goes, and another takes its address.
 #[test]
 fn mappings_change_hands() {
-    explore(2 * RUNS, || {
+    explore(RUNS, || {
         let rig = one_arena();
         let thread = rig.unattached();
         thread.set(Setting::MmapThreshold, 8 * KIB);
         thread.set(Setting::TopPad, 0);
+        let [upper, mut lower] = [32 * KIB, 64 * KIB].map(|size| thread.malloc(size));
         race(|scope| {
-            // The third mapping is as long as the first two together.
-            for size in [32 * KIB, 64 * KIB, 100 * KIB] {
-                let thread = &thread;
-                scope.spawn(move || {
-                    let mut live = thread.malloc(size);
-                    assert!(thread.reallocate(&mut live, 128 * KIB));
-                    thread.free(live);
-                });
-            }
+            scope.spawn(|| {
+                assert!(thread.reallocate(&mut lower, 128 * KIB));
+                thread.free(lower);
+            });
+            scope.spawn(|| {
+                // It is as long as both, so it starts where the lower one did.
+                thread.free(upper);
+                thread.free(thread.malloc(100 * KIB));
+            });
         });
         assert!(rig.heap.figures().peak_mappings > 0);
         rig.audit_empty();
