@@ -110,7 +110,8 @@ impl<'buffer> BufferHeap<'buffer> {
                 .or_else(|| self.cut(size))
                 .or_else(|| self.carve(size))
         } else {
-            sound(self.cache.pop(size, align)).or_else(|| self.carve_any(Request { size, align }))
+            sound(self.cache.pop(size, align))
+                .or_else(|| self.carve_aligned(Request { size, align }))
         };
         Some(chunk?.block().as_non_null())
     }
@@ -163,6 +164,12 @@ impl<'buffer> BufferHeap<'buffer> {
         let free = self.arena.free_bytes + self.arena.top.span.len();
         self.cache.budget = if self.arena.fit.is_some() { 0 } else { free / SHARE };
         self.max_spare = self.cache.budget.min(MAX_SPARE) / ALIGN * ALIGN;
+    }
+
+    /// Under a policy, or with half of the room gone, only the best hole will do.
+    #[inline]
+    fn is_thrifty(&self) -> bool {
+        self.cache.budget <= self.arena.footprint / 2 / SHARE
     }
 
     #[inline(always)]
@@ -250,8 +257,7 @@ impl<'buffer> BufferHeap<'buffer> {
     #[inline(never)]
     fn carve(&mut self, size: usize) -> Option<Chunk> {
         self.set_budgets();
-        // Under a policy, or with half of the room gone, only the best hole will do.
-        if self.cache.budget <= self.arena.footprint / 2 / SHARE {
+        if self.is_thrifty() {
             return self.carve_any(Request::plain(size));
         }
         let found = self.arena.bins.sure_fit(size);
@@ -272,6 +278,15 @@ impl<'buffer> BufferHeap<'buffer> {
             self.spare = unsafe { self.arena.split(chunk, size) }.span();
         }
         Some(chunk)
+    }
+
+    #[inline(never)]
+    fn carve_aligned(&mut self, request: Request) -> Option<Chunk> {
+        self.set_budgets();
+        match self.arena.bins.sure_fit(request.sure_size()).filter(|_| !self.is_thrifty()) {
+            Some(hole) => Some(sound(self.arena.allocate_from(hole, request))),
+            None => self.carve_any(request),
+        }
     }
 
     #[inline(never)]
