@@ -3,7 +3,7 @@
 use clearheap_alloc::process::mallopt_setting;
 use clearheap_alloc::setting::Setting;
 
-use crate::support::{Run, preloaded};
+use crate::support::{Run, compile, preloaded};
 
 /// The cells of the first table after `heading`, without their backticks.
 fn table(heading: &str) -> Vec<Vec<&'static str>> {
@@ -51,5 +51,17 @@ fn each_of_glibcs_names_reaches_the_heap() {
         for name in variable.into_iter().chain([row[3]]) {
             assert!(run.stderr.contains(&format!("clearheap: ignoring {name}=x")), "{run}");
         }
+    }
+}
+
+#[test]
+fn each_variable_overrides_the_one_before() {
+    let mut program = preloaded(compile("link/fresh_byte.c", &[]));
+    for (variable, value, complement) in [
+        ("MALLOC_PERTURB_", "017", "f0\n"),
+        ("GLIBC_TUNABLES", "glibc.malloc.perturb=0x1f", "e0\n"),
+        ("CLEARHEAP_PERTURB", "47", "d0\n"),
+    ] {
+        assert_eq!(program.env(variable, value).run().success().stdout, complement);
     }
 }

@@ -4,6 +4,7 @@
 mod buffer;
 mod damage;
 mod faults;
+mod huge_pages;
 mod limits;
 mod probes;
 mod random;

@@ -90,6 +90,7 @@ struct State {
     from_break: Ranges,
     /// What the heap tried to hand back in vain.
     refused: usize,
+    wished_huge: usize,
     break_start: usize,
     break_end: usize,
     /// What other code has from the break. It holds poison.
@@ -119,6 +120,11 @@ impl Kernel {
     /// How often `call` has been made.
     pub fn made(&self, call: Call) -> usize {
         self.state().made[call as usize]
+    }
+
+    /// The bytes for which the heap has ever asked for huge pages.
+    pub fn wished_huge(&self) -> usize {
+        self.state().wished_huge
     }
 
     /// Makes `call` fail on these `turns`, which count from its first ever.
@@ -344,8 +350,9 @@ unsafe impl System for Kernel {
         })
     }
 
-    fn advise_huge(&self, memory: Span, _: bool) {
-        self.pages(memory);
+    fn advise_huge(&self, memory: Span, wanted: bool) {
+        let pages = self.pages(memory);
+        self.state().wished_huge += if wanted { pages.len() } else { 0 };
     }
 
     fn is_resident(&self, _: Address) -> Option<bool> {
