@@ -86,12 +86,14 @@ impl Writer {
     fn wait_for(&mut self, count: &AtomicU32, is_enough: impl Fn(u32) -> bool) -> Option<u32> {
         // A program in another network namespace cannot knock either, but its rings are still read.
         let mut has_stalled = false;
-        while !self.is_closed && !self.ring.header.closed.load(Relaxed) {
+        while !self.is_closed {
+            // A reader may answer and then leave at once, and that answer still holds.
+            let has_left = self.ring.header.closed.load(SeqCst);
             let seen = count.load(SeqCst);
             if is_enough(seen) {
                 return Some(seen);
             }
-            self.is_closed = socket::knock() == Err(socket::GONE) && has_stalled;
+            self.is_closed = has_left || socket::knock() == Err(socket::GONE) && has_stalled;
             if !self.is_closed {
                 let waited = futex::wait(count, futex::Flags::empty(), seen, Some(&PATIENCE));
                 // A timer's signals may never let the wait run out.

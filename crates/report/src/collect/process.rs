@@ -184,7 +184,7 @@ impl Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        self.ring().header.closed.store(true, Relaxed);
+        self.ring().header.closed.store(true, SeqCst);
         wake(self.ring().read_count());
         wake(&self.ring().header.heard);
     }
