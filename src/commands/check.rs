@@ -47,6 +47,7 @@ pub struct Args {
     fail_on: LeakKinds,
     /// The kinds of leak to list besides those
     #[arg(long, value_name = "KINDS", default_value = "definite,indirect,possible")]
+    #[arg(default_value_if("quiet", "true", "none"))]
     show_leaks: LeakKinds,
     /// Keep this many bytes of freed blocks from being used again
     #[arg(long, value_name = "BYTES", default_value = "64M", value_parser = kib)]
@@ -65,7 +66,7 @@ pub struct Args {
     /// Show every leak and every frame
     #[arg(long)]
     full: bool,
-    /// Say nothing if nothing is found
+    /// Tell only what fails, and what went unchecked
     #[arg(short, long)]
     quiet: bool,
     /// Write the report here instead of to standard error
@@ -141,7 +142,7 @@ impl Args {
     }
 
     fn policy(&self) -> Result<Policy> {
-        let suppressions = Suppressions::read(&self.suppressions);
+        let suppressions = Suppressions::read(&self.suppressions).map(Suppressions::and_runtimes);
         Ok(Policy {
             suppressions: suppressions.map_err(|error| Error::new(Status::Usage, error))?,
             listed: self.show_leaks | self.fail_on,

@@ -148,6 +148,10 @@ impl Namer {
         if !outer.symbol.is_empty() && !symbols.contains(&outer.symbol) {
             symbols.push(outer.symbol);
         }
+        // valgrind refuses `clone3`, so its threads start in `clone`, and suppressions say so.
+        if function.as_deref() == Some("clone3") {
+            symbols.insert(0, "clone".into());
+        }
         let (file, line) = (outer.file, outer.line);
         let called =
             Code { role: Role::Called, module: module.clone(), function, symbols, file, line };

@@ -25,12 +25,14 @@ pub struct Sources {
 
 struct Source {
     lines: Vec<String>,
-    modified: SystemTime,
+    /// Until it has been compared with a program's.
+    modified: Option<SystemTime>,
 }
 
 pub struct Line {
     pub text: String,
-    /// Whether the file is newer than the program, so that it may be another line by now.
+    /// Whether the file is newer than the program, so that it may be another line by now. It is
+    /// said once for each file.
     pub is_doubtful: bool,
 }
 
@@ -69,7 +71,7 @@ impl Sources {
 
     pub fn line(&mut self, code: &Code) -> Option<Line> {
         let file = own_file(code)?;
-        let source = self.files.entry(file.into()).or_insert_with(|| read(file)).as_ref()?;
+        let source = self.files.entry(file.into()).or_insert_with(|| read(file)).as_mut()?;
         let line = source.lines.get(code.line?.checked_sub(1)? as usize)?.trim().replace('\t', " ");
         let text = match line.char_indices().nth(MAX_LINE_CHARACTERS) {
             Some((end, _)) => format!("{}…", &line[..end]),
@@ -77,7 +79,8 @@ impl Sources {
         };
         let built =
             code.module.as_ref().and_then(|(path, _)| path.metadata().ok()?.modified().ok());
-        let is_doubtful = built.is_some_and(|built| built < source.modified);
+        let is_doubtful =
+            source.modified.take().zip(built).is_some_and(|(file, built)| built < file);
         Some(Line { text: printable(text.as_bytes()), is_doubtful })
     }
 }
@@ -87,5 +90,5 @@ fn read(file: &str) -> Option<Source> {
     let about = fs::metadata(file).ok().filter(|it| it.is_file() && it.len() <= MAX_FILE_BYTES)?;
     let bytes = fs::read(file).ok()?;
     let lines = String::from_utf8_lossy(&bytes).lines().map(String::from).collect();
-    Some(Source { lines, modified: about.modified().ok()? })
+    Some(Source { lines, modified: about.modified().ok() })
 }

@@ -80,7 +80,7 @@ fn write_frame(
     if let (Some(line), Some(number)) = (sources.line(code), code.line) {
         write!(out, "    {DIM}{number:>6} |{DIM:#} {}", line.text)?;
         if line.is_doubtful {
-            write!(out, "  {DIM}(the file has changed since the build){DIM:#}")?;
+            write!(out, "  {DIM}(this file is newer than the program){DIM:#}")?;
         }
         writeln!(out)?;
     }

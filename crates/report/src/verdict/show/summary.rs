@@ -137,11 +137,12 @@ fn suppressed(verdict: &Verdict) -> String {
 
 fn extent(verdict: &Verdict) -> String {
     let processes = words::processes(verdict.processes.len());
-    // A fork's figure includes its parent's.
-    let executed = verdict.processes.iter().filter(|process| !process.is_fork);
-    match executed.filter_map(|process| Some(process.scan.as_ref()?.allocated.blocks)).sum() {
-        _ if verdict.scans().next().is_none() => processes,
-        0 => format!("{processes}; malloc was never called"),
-        blocks => format!("{processes}, {}", count(blocks, "allocation")),
+    // A fork's figure includes its parent's, so the figures of several cannot be added up.
+    match Vec::from_iter(verdict.scans().map(|scan| scan.allocated.blocks))[..] {
+        [0] if verdict.processes.len() == 1 => format!("{processes}; malloc was never called"),
+        [blocks] if verdict.processes.len() == 1 => {
+            format!("{processes}, {}", count(blocks, "allocation"))
+        }
+        _ => processes,
     }
 }

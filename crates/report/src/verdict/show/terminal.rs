@@ -9,9 +9,9 @@ use anstyle::{AnsiColor, Style};
 use clearheap_text::{BOLD, DIM, count, printable};
 use clearheap_wire::check::{LeakKind, Occasion};
 
-use super::source::Sources;
+use super::source::{Sources, own_file};
 use super::{stack, summary, words};
-use crate::verdict::code::Code;
+use crate::verdict::code::{Code, Role, Stack};
 use crate::verdict::model::{Crash, Event, Fault, Leak, Process, Scan, Verdict, sum};
 use crate::verdict::suppress::{Proposal, Subject};
 use crate::verdict::{Reporter, kinds};
@@ -79,7 +79,7 @@ impl<W: Write> Terminal<W> {
             stack::write(text, &event.stack, &mut self.sources, self.detail.is_full)?;
         }
         if let Some(subject) = subject.filter(|_| self.detail.proposes) {
-            write!(text, "{}", Proposal::new(subject, PROPOSED_FRAMES))?;
+            write!(text, "{}", Proposal::new(subject, proposed_depth(subject.stack)))?;
         }
         writeln!(text)
     }
@@ -124,6 +124,13 @@ struct Told<'a> {
     /// Each with its caption. There is at least one.
     events: Vec<(String, &'a Event)>,
     subject: Option<Subject<'a>>,
+}
+
+/// Deep enough to get to the user's own code, or it would hide every use of the same container.
+fn proposed_depth(stack: &Stack) -> usize {
+    let library = stack.0.iter().position(|frame| own_file(&frame.code).is_some()).unwrap_or(0);
+    let calls = stack.0[..library].iter().filter(|frame| frame.code.role != Role::Inlined);
+    PROPOSED_FRAMES.max(calls.count() + 1)
 }
 
 /// Nothing for the program that the user named.

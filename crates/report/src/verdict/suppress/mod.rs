@@ -107,6 +107,13 @@ impl Suppressions {
         Ok(Self(all))
     }
 
+    /// Adds those for blocks that a language's runtime keeps, and that look like leaks.
+    pub fn and_runtimes(mut self) -> Self {
+        let entries = parse::entries(Path::new("runtimes.supp"), include_str!("runtimes.supp"));
+        self.0.extend(entries.expect("the built-in suppressions are well formed"));
+        self
+    }
+
     /// Whether any is for this kind of leak. If none is, such leaks need no names.
     pub fn cover(&self, kind: LeakKind) -> bool {
         self.0.iter().any(|entry| entry.target.takes(SubjectKind::Leak(kind)))

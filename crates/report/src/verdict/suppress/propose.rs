@@ -49,13 +49,25 @@ fn line(code: &Code) -> (&'static str, String) {
         (_, None, Some((path, _))) => ("obj", path.to_string_lossy().into()),
         (_, None, None) => ("obj", "*".into()),
     };
-    (kind, printable(pattern.as_bytes()).replace(['\u{fffd}'], "*").replace(" #", " ?"))
+    (kind, printable(pattern.as_bytes()).replace('\u{fffd}', "*").replace(" #", " ?"))
 }
 
-/// A Rust symbol has hashes, which change with each version of its crate and of the compiler.
+/// A Rust symbol has hashes, which change with each version of its crates and of the compiler: at its
+/// end in the older scheme, and before each crate's name, as in `Cs1a2b_3std`, in the newer.
 fn without_hash(symbol: &str) -> String {
-    let legacy = symbol.len().checked_sub("17h0123456789abcdefE".len());
-    match legacy.and_then(|at| symbol.split_at_checked(at)) {
+    if symbol.starts_with("_R") {
+        let is_hash =
+            |hash: &str| hash.len() > 8 && hash.bytes().all(|it| it.is_ascii_alphanumeric());
+        let parts = symbol.split_inclusive('_').map(|part| match part.split_once("Cs") {
+            Some((before, hash)) if hash.strip_suffix('_').is_some_and(is_hash) => {
+                format!("{before}Cs*_")
+            }
+            _ => part.into(),
+        });
+        return parts.collect();
+    }
+    let hash = symbol.len().checked_sub("17h0123456789abcdefE".len());
+    match hash.and_then(|at| symbol.split_at_checked(at)) {
         Some((name, hash)) if name.starts_with("_ZN") && hash.starts_with("17h") => {
             format!("{name}*")
         }
@@ -69,5 +81,20 @@ impl Display for Proposal {
         self.detail.iter().try_for_each(|detail| writeln!(f, "   {detail}"))?;
         self.frames.iter().try_for_each(|(kind, pattern)| writeln!(f, "   {kind}:{pattern}"))?;
         writeln!(f, "}}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_rusts_hashes_become_wildcards() {
+        assert_eq!(without_hash("_ZN4shop3add17h0123456789abcdefE"), "_ZN4shop3add*");
+        assert_eq!(without_hash("_RNvCsjrHSEGnQ3l9_4shop7add_one"), "_RNvCs*_4shop7add_one");
+        assert_eq!(
+            without_hash("_ZN4shop4Cart12add_and_countEii"),
+            "_ZN4shop4Cart12add_and_countEii"
+        );
     }
 }
