@@ -16,3 +16,4 @@ mod run;
 mod rust;
 mod settings;
 mod support;
+mod verdict;

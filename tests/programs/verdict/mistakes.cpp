@@ -1,0 +1,117 @@
+/* One mistake of each kind. Tests find a line by the comment on it. */
+#include <cstdlib>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+
+#include "named.h"
+
+static char *kept;
+
+CASE(nothing) {
+    free(opaque(malloc(4)));
+    puts("fine");
+}
+
+CASE(stale_read) {
+    int *first = opaque((int *)malloc(sizeof(int))); // allocated
+    free(opaque(first));                             // freed
+    int *second = opaque((int *)malloc(sizeof(int)));
+    opaque(*(volatile int *)first); // read
+    free(second);
+}
+
+CASE(stale_writes) {
+    volatile long *block = (long *)calloc(4, sizeof(long));
+    free((void *)opaque(block));
+    for (int i = 0; i < opaque(3); i++) block[1] = i;
+}
+
+CASE(overflow) {
+    volatile char *block = opaque((char *)malloc(10));
+    block[10] = 1;
+    free((void *)block);
+}
+
+CASE(underflow) {
+    volatile char *block = opaque((char *)malloc(10));
+    opaque(block[-2]);
+    free((void *)block);
+}
+
+CASE(long_string) {
+    char *block = opaque((char *)malloc(3));
+    strcpy(block, opaque("abc"));
+    free(opaque(block));
+}
+
+CASE(short_buffer) {
+    char *block = opaque((char *)calloc(1, 10));
+    opaque(write(open("/dev/null", O_WRONLY), block, opaque(12)));
+    free(block);
+}
+
+CASE(double_free) {
+    void *block = malloc(24);
+    free(opaque(block));
+    free(opaque(block));
+}
+
+CASE(inner_free) {
+    char *block = (char *)malloc(24);
+    free(opaque(block + 8));
+    free(block);
+}
+
+CASE(stack_free) {
+    int local;
+    free(opaque(&local));
+}
+
+CASE(mismatch) { delete opaque(new int[3]); }
+
+CASE(lost) {
+    opaque(malloc(sizeof(int))); // lost
+}
+
+CASE(lost_chain) {
+    void **head = opaque((void **)malloc(16));
+    *head = opaque(strdup("tail"));
+    opaque(head);
+}
+
+CASE(interior) { kept = opaque((char *)calloc(1, 30) + 3); opaque(&kept); }
+
+CASE(reachable) { kept = opaque((char *)malloc(7)); opaque(&kept); }
+
+CASE(null_write) { *opaque((volatile int *)0) = 1; }
+
+CASE(in_thread) {
+    pthread_t thread;
+    pthread_create(&thread, 0, [](void *) -> void * { return stale_read(), nullptr; }, 0);
+    pthread_join(thread, 0);
+}
+
+CASE(in_fork) {
+    int status;
+    if (fork() == 0) overflow(), exit(0);
+    wait(&status);
+    printf("child exited with %d\n", WEXITSTATUS(status));
+}
+
+CASE(in_daemon) {
+    int ends[2];
+    char byte;
+    if (pipe(ends) || fork() != 0) return;
+    close(ends[1]);
+    opaque(read(ends[0], &byte, 1));
+    overflow();
+}
+
+CASE(say_pid) { printf("%d\n", getpid()), fflush(stdout); }
+
+CASE(await_line) { opaque(getchar()); }
+
+CASE(exit_7) { exit(7); }
+
+CASE(killed) { raise(SIGKILL); }
