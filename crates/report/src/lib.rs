@@ -2,10 +2,10 @@
 
 pub mod collect;
 pub mod explain;
-mod near;
 pub mod profile;
 pub mod record;
 pub mod replay;
+mod runtime;
 pub mod symbols;
 pub mod trace;
 pub mod verdict;

@@ -11,23 +11,8 @@ use clearheap_text::printable;
 use clearheap_wire::CodeAddress;
 use serde::Serialize;
 
+use crate::runtime::{self, LOADER};
 use crate::symbols::{FileAddress, Frame, Module, Resolver};
-
-const LOADER: &str = "the loader";
-
-/// The libraries that allocate on a program's behalf: how their files' names start, and their own.
-const RUNTIMES: [(&str, &str); 5] = [
-    ("libc.so", "libc"),
-    ("ld-linux", LOADER),
-    ("libstdc++.so", "libstdc++"),
-    ("libc++.so", "libc++"),
-    ("libgcc_s.so", "libgcc"),
-];
-
-/// Where the sources of standard libraries lie, whose code is compiled into the program.
-const STANDARD_SOURCES: [&str; 3] = ["/include/c++/", "/rustc/", "/rustlib/"];
-/// How their functions' names start, for code that has no debug information.
-const STANDARD_NAMES: [&str; 5] = ["std::", "__gnu_cxx::", "core::", "alloc::", "__rust"];
 
 /// A larger source file is not quoted, and a longer line is cut.
 const MAX_SOURCE: u64 = 4 << 20;
@@ -127,7 +112,7 @@ impl Code {
             return vec![Located { module: None, runtime: None, frame: None, offset }];
         };
         let (name, in_file) = (module.name(), address.wrapping_sub(*bias) as u64);
-        let runtime = RUNTIMES.iter().find(|(file, _)| name.starts_with(file)).map(|row| row.1);
+        let runtime = runtime::library(&name);
         let located = |frame| Located {
             module: Some(module),
             runtime,
@@ -148,10 +133,7 @@ impl Located<'_> {
 
     fn is_own(&self) -> bool {
         let file = self.frame.as_ref().and_then(|frame| frame.file.as_deref()).unwrap_or_default();
-        let name = self.function().unwrap_or_default().trim_start_matches('<');
-        self.runtime.is_none()
-            && !STANDARD_SOURCES.iter().any(|folder| file.contains(folder))
-            && !STANDARD_NAMES.iter().any(|start| name.starts_with(start))
+        self.runtime.is_none() && !runtime::is_standard(self.function().unwrap_or_default(), file)
     }
 
     /// The text of its line, unless the file has been edited since the module was built.

@@ -12,25 +12,11 @@ use foldhash::HashMap;
 
 use super::Measure;
 use super::stacks::{Call, CallId, NodeId, Stacks};
+use crate::runtime;
 use crate::trace::Amount;
 
 /// Besides a frame's heaviest caller, those with this share of the whole are shown.
 const BRANCH_SHARE: f64 = 0.05;
-
-const RUNTIME_MODULES: [&str; 7] =
-    ["libc.so", "ld-linux", "libstdc++.so", "libc++.so", "libc++abi.so", "libgcc_s.so", "libstd-"];
-const RUNTIME_NAMES: [&str; 9] = [
-    "operator new",
-    "std::",
-    "__gnu_cxx::",
-    "alloc::",
-    "core::",
-    "hashbrown::",
-    "__rust",
-    "__rdl_",
-    "<T as alloc::",
-];
-const RUNTIME_FOLDERS: [&str; 4] = ["/include/c++/", "/rustc/", "/rust/deps/", "/rustlib/src/"];
 
 /// How much of a ranking to make.
 #[derive(Clone, Copy)]
@@ -158,11 +144,7 @@ fn size(amount: Amount, measure: Measure) -> f64 {
 }
 
 fn is_runtime(call: &Call) -> bool {
-    let (module, file) = (call.module.name(), call.file.as_deref().unwrap_or_default());
-    let function = call.function.as_deref().unwrap_or_default();
-    // Rust writes a trait's method as `<Type as Trait>::method`.
-    let names = [function, function.trim_start_matches('<')];
-    RUNTIME_MODULES.iter().any(|start| module.starts_with(start))
-        || RUNTIME_NAMES.iter().any(|start| names.iter().any(|name| name.starts_with(start)))
-        || RUNTIME_FOLDERS.iter().any(|folder| file.contains(folder))
+    let [function, file] =
+        [&call.function, &call.file].map(|text| text.as_deref().unwrap_or_default());
+    runtime::library(&call.module.name()).is_some() || runtime::is_standard(function, file)
 }

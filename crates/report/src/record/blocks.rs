@@ -12,7 +12,7 @@ use std::mem;
 
 use clearheap_alloc::address::Address;
 
-use crate::near::NearMap;
+use super::near::NearMap;
 use crate::trace::BlockNumber;
 
 const GRAIN: usize = 16;

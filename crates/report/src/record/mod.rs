@@ -10,6 +10,7 @@
 mod blocks;
 mod code;
 mod namer;
+mod near;
 mod output;
 mod process;
 mod stacks;
