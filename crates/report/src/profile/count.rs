@@ -4,7 +4,7 @@
 //! does. Each new peak starts an *epoch*. A stack that has not changed in the present epoch still
 //! holds what it held at the peak, and notes that just before it changes.
 
-use std::num::NonZeroU64;
+use std::num::{NonZeroU8, NonZeroU64};
 
 use super::Window;
 use super::measure::Amounts;
@@ -61,7 +61,8 @@ struct Tally {
 struct Live {
     size: u64,
     tally: u32,
-    points: u8,
+    /// Never zero, which leaves room for the table's `None`.
+    points: NonZeroU8,
 }
 
 impl Counter {
@@ -112,7 +113,11 @@ impl Counter {
             self.tallies.push(Tally { stack, ..Tally::default() });
             self.tallies.len() as u32 - 1
         });
-        self.blocks.push(Live { size, tally: place, points });
+        self.blocks.push(Live {
+            size,
+            tally: place,
+            points: NonZeroU8::new(points).unwrap_or(NonZeroU8::MIN),
+        });
 
         let amount = Amount::of(size, points, self.interval);
         let tally = self.tallies[place as usize].in_epoch(self.epoch);
@@ -128,7 +133,7 @@ impl Counter {
     #[inline(always)]
     fn free(&mut self, block: BlockNumber) -> Result<(), Fault> {
         let Live { size, tally, points } = self.blocks.remove(block)?;
-        let amount = Amount::of(size, points, self.interval);
+        let amount = Amount::of(size, points.get(), self.interval);
         let tally = self.tallies[tally as usize].in_epoch(self.epoch);
         tally.live -= amount;
         if self.threads.has_just_allocated(block) {

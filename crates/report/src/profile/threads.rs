@@ -17,10 +17,12 @@ pub struct Thread {
     pub allocated: Amount,
 }
 
-#[derive(Default)]
 pub struct Threads {
-    current: Running,
-    others: HashMap<u32, Running>,
+    running: Vec<Running>,
+    /// These three are places in `running`. The first place is for events that have no thread.
+    current: usize,
+    by_id: HashMap<u32, usize>,
+    vacant: Vec<usize>,
     ended: Vec<Thread>,
     ended_count: u64,
 }
@@ -39,10 +41,17 @@ impl Running {
     }
 }
 
+impl Default for Threads {
+    fn default() -> Self {
+        let (by_id, vacant, ended) = Default::default();
+        Self { running: vec![Running::default()], current: 0, by_id, vacant, ended, ended_count: 0 }
+    }
+}
+
 impl Threads {
     #[inline(always)]
     pub fn allocate(&mut self, block: BlockNumber, amount: Amount) {
-        let current = &mut self.current;
+        let current = &mut self.running[self.current];
         current.thread.allocated += amount;
         current.recent[current.next % RECENT] = block.0 + 1;
         current.next += 1;
@@ -50,39 +59,40 @@ impl Threads {
 
     #[inline(always)]
     pub fn has_just_allocated(&self, block: BlockNumber) -> bool {
-        self.current.recent.iter().fold(false, |found, &recent| found | (recent == block.0 + 1))
+        self.running[self.current]
+            .recent
+            .iter()
+            .fold(false, |found, &recent| found | (recent == block.0 + 1))
     }
 
     pub fn switch_to(&mut self, id: u32) {
-        if id != self.current.thread.id {
-            let next = self.others.remove(&id).unwrap_or_else(|| Running::new(id));
-            let previous = mem::replace(&mut self.current, next);
-            self.others.insert(previous.thread.id, previous);
-        }
+        self.current = *self.by_id.entry(id).or_insert_with(|| {
+            let place = self.vacant.pop().unwrap_or(self.running.len());
+            self.running.resize_with(self.running.len().max(place + 1), Running::default);
+            self.running[place] = Running::new(id);
+            place
+        });
     }
 
     pub fn end(&mut self, id: u32) {
-        let is_current = id == self.current.thread.id;
-        let running =
-            if is_current { Some(mem::take(&mut self.current)) } else { self.others.remove(&id) };
-        if let Some(running) = running {
+        if let Some(place) = self.by_id.remove(&id) {
+            let running = mem::take(&mut self.running[place]);
             self.retire(running.thread);
+            self.vacant.push(place);
         }
     }
 
     /// Forgets what they have allocated so far.
     pub fn restart(&mut self) {
         (self.ended, self.ended_count) = (Vec::new(), 0);
-        for running in self.others.values_mut().chain([&mut self.current]) {
+        for running in &mut self.running {
             *running = Running::new(running.thread.id);
         }
     }
 
     /// The busiest threads, in order, and how many allocated at all.
     pub fn finish(mut self) -> (Vec<Thread>, u64) {
-        let running =
-            mem::take(&mut self.others).into_values().chain([mem::take(&mut self.current)]);
-        running.for_each(|running| self.retire(running.thread));
+        mem::take(&mut self.running).into_iter().for_each(|running| self.retire(running.thread));
         self.keep_busiest();
         (self.ended, self.ended_count)
     }

@@ -255,5 +255,12 @@ impl Decoder {
 
 #[inline(always)]
 fn varint(bytes: &mut &[u8]) -> Result<u64, Fault> {
-    decode_varint(bytes).map_err(|_| "ends within an event")
+    // prost's is a call, and most are this short.
+    let (value, rest) = match **bytes {
+        [low @ ..0x80, ref rest @ ..] => (low.into(), rest),
+        [low, high @ ..0x80, ref rest @ ..] => (u64::from(low & 0x7f) | u64::from(high) << 7, rest),
+        _ => return decode_varint(bytes).map_err(|_| "ends within an event"),
+    };
+    *bytes = rest;
+    Ok(value)
 }
