@@ -107,9 +107,10 @@ impl Malloc for Probe {
         routed!(M => M::before_atfork());
     }
 
+    /// The operators of a malloc that the program links would not call `malloc`, and go unrecorded.
     #[inline(always)]
     fn sees_operators() -> bool {
-        setup::get().is_some_and(|setup| setup.mode == Mode::Check)
+        setup::get().is_some_and(|setup| matches!(setup.mode, Mode::Check | Mode::Record))
     }
 
     fn namesake(name: &CStr) -> Option<NonNull<c_void>> {

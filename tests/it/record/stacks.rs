@@ -88,6 +88,11 @@ fn hard_stacks_equal_libgcc_s() {
 }
 
 #[test]
+fn new_is_recorded_when_the_program_s_malloc_has_its_own() {
+    assert!(compare_with_libgcc(&[super::names().to_str().unwrap()]) > 18);
+}
+
+#[test]
 fn hard_stacks_are_those_of_the_source() {
     let recording = Recording::new();
     let finished = recording.record(&[]).arg(stacks()).arg("hard").args(plugins()).run();

@@ -65,3 +65,6 @@ int posix_memalign(void **block, size_t align, size_t size) {
     *block = noted(__libc_memalign(align, size), size);
     return *block ? 0 : ENOMEM;
 }
+
+/* `operator new`, which like jemalloc's and tcmalloc's does not go through `malloc`. */
+void *_Znwm(size_t size) { return noted(__libc_malloc(size), size); }
