@@ -18,6 +18,7 @@ use crate::workload::{Workload, debian_program, output_of};
 
 const CLEARHEAP: &str = env!("CARGO_BIN_EXE_clearheap");
 const INTERVAL: &str = "32K";
+const FINER: &str = "2K";
 /// A function is a large holder if it has this share of the peak, with its callees.
 const LARGE: f64 = 0.1;
 
@@ -37,7 +38,9 @@ pub fn report(harness: &Harness) -> Result<()> {
         "Allocations",
         "Against heaptrack",
         "Bytes each",
+        "Peak",
         "Worst estimate",
+        "With a finer sample",
         "report",
         "heaptrack_print",
     ]);
@@ -60,12 +63,13 @@ pub fn report(harness: &Harness) -> Result<()> {
             &workload.name,
             [alone, format!("{heaptrack:.3} s"), share(record), share(system), sample],
         );
+        run(&workload, "finer", folder)?;
         findings.row(&workload.name, compare_traces(folder, &runs[1][0].1)?);
     }
 
     let options = &harness.options;
     let legend = format!(
-        "Wall time, and its share of what heaptrack adds; --sample is {INTERVAL}. Rounds: {}. Scale: {}.",
+        "Wall time, and its share of what heaptrack adds; --sample is {INTERVAL}, or finer {FINER}. Rounds: {}. Scale: {}.",
         options.rounds, options.scale
     );
     markdown::heading("Recording", &legend);
@@ -94,7 +98,8 @@ fn run(workload: &Workload, way: &str, folder: &Path) -> Result<(f64, String)> {
         "system" => under(CLEARHEAP.as_ref(), &["record", "--system-malloc"]),
         "clearheap" => under(CLEARHEAP.as_ref(), &["run"]),
         "record" => under(CLEARHEAP.as_ref(), &["record"]),
-        _ => under(CLEARHEAP.as_ref(), &["record", "--sample", INTERVAL]),
+        "sample" => under(CLEARHEAP.as_ref(), &["record", "--sample", INTERVAL]),
+        _ => under(CLEARHEAP.as_ref(), &["record", "--sample", FINER]),
     };
     let start = Instant::now();
     let output = command.env("XDG_CACHE_HOME", folder).output()?;
@@ -103,7 +108,7 @@ fn run(workload: &Workload, way: &str, folder: &Path) -> Result<(f64, String)> {
     Ok((seconds, errors))
 }
 
-fn compare_traces(folder: &Path, heaptrack_s_words: &str) -> Result<[String; 6]> {
+fn compare_traces(folder: &Path, heaptrack_s_words: &str) -> Result<[String; 8]> {
     let report = |trace: &str, options: &[&str]| {
         timed(Command::new(CLEARHEAP).arg("report").arg(folder.join(trace)).args(options))
     };
@@ -115,13 +120,16 @@ fn compare_traces(folder: &Path, heaptrack_s_words: &str) -> Result<[String; 6]>
     let theirs: f64 = words.nth(1).context("heaptrack gave no count")?.parse()?;
     let (ours, bytes) = (allocations("record")?, folder.join("record").metadata()?.len() as f64);
 
-    let [exact, estimated] = ["record", "sample"].map(|trace| report(trace, &["--folded"]));
-    let (exact, estimated) = (exact?.1, estimated?.1);
-    let (exact, estimated) = (holders(&exact)?, holders(&estimated)?);
+    let folded = report("record", &["--folded"])?.1;
+    let exact = holders(&folded)?;
     let peak = exact.values().copied().fold(0.0, f64::max);
-    let large = exact.iter().filter(|&(_, &bytes)| bytes >= LARGE * peak);
-    let errors =
-        large.map(|(name, bytes)| (estimated.get(name).unwrap_or(&0.0) / bytes - 1.0).abs());
+    let worst_estimate = |trace| -> Result<String> {
+        let folded = report(trace, &["--folded"])?.1;
+        let estimated = holders(&folded)?;
+        let large = exact.iter().filter(|&(_, &bytes)| bytes >= LARGE * peak);
+        let ratios = large.map(|(name, bytes)| estimated.get(name).unwrap_or(&0.0) / bytes);
+        Ok(format!("{:.1}%", 100.0 * ratios.map(|ratio| (ratio - 1.0).abs()).fold(0.0, f64::max)))
+    };
 
     let packed = ["heaptrack.zst", "heaptrack.gz"].map(|name| folder.join(name));
     let packed = packed.iter().find(|path| path.exists()).context("heaptrack left no trace")?;
@@ -129,7 +137,9 @@ fn compare_traces(folder: &Path, heaptrack_s_words: &str) -> Result<[String; 6]>
         format!("{ours}"),
         format!("{:+.3}%", 100.0 * (ours / theirs - 1.0)),
         format!("{:.2}", bytes / ours),
-        format!("{:.1}%", 100.0 * errors.fold(0.0, f64::max)),
+        format!("{:.1} MiB", peak / f64::from(1 << 20)),
+        worst_estimate("sample")?,
+        worst_estimate("finer")?,
         format!("{:.3} s", report("record", &[])?.0),
         format!("{:.3} s", timed(Command::new("heaptrack_print").arg(packed))?.0),
     ])
