@@ -11,7 +11,7 @@ use clearheap_report::record::{Recorder, Summary};
 use clearheap_text::{Bytes, Number, count};
 use clearheap_wire::{Mode, Setup};
 
-use crate::error::{Context, Result, Status};
+use crate::error::{Context, Error, Result, Status};
 use crate::launch::child::{self, Parent};
 use crate::launch::{Launch, follow};
 use crate::settings::Settings;
@@ -47,6 +47,12 @@ impl Args {
     pub fn execute(self) -> Result<Status> {
         let parent = Parent::new()?;
         let variables = self.settings.variables()?;
+        if self.system_malloc && !variables.is_empty() {
+            return Err(Error::new(
+                Status::Usage,
+                "clearheap's settings mean nothing with --system-malloc",
+            ));
+        }
         let mut command = self.launch.command(&embedded::PROBE)?;
         command.envs(variables);
         let Self { sample, system_malloc, .. } = self;

@@ -142,7 +142,10 @@ pub(crate) fn demangle(symbol: &str) -> String {
     // Without the prefix, a C function called `f` would be read as the type `float`.
     let cpp = symbol.starts_with("_Z").then(|| {
         let options = DemangleOptions::new().no_return_type();
-        cpp_demangle::Symbol::new(symbol).ok()?.demangle_with_options(&options).ok()
+        // Of a signature that is beyond it, such as `std::make_shared`'s, it still reads the name.
+        let (parsed, _) = cpp_demangle::Symbol::with_tail(symbol).ok()?;
+        let name_only = |_| parsed.demangle_with_options(&options.no_params());
+        parsed.demangle_with_options(&options).or_else(name_only).ok()
     });
     cpp.flatten().unwrap_or_else(|| symbol.into())
 }
@@ -157,6 +160,9 @@ mod tests {
         assert_eq!(demangle("fopen@@GLIBC_2.2.5"), "fopen");
         assert_eq!(demangle("_ZN4shop4Cart3addEi"), "shop::Cart::add(int)");
         assert_eq!(demangle("_ZN4shop4Cart3add17h0123456789abcdefE"), "shop::Cart::add");
+        let hard = "_ZSt11make_sharedINSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEEJS5_EESt10\
+                    shared_ptrINSt9enable_ifIXntsrSt8is_arrayIT_E5valueES9_E4typeEEDpOT0_";
+        assert!(demangle(hard).starts_with("std::make_shared<std::"), "{}", demangle(hard));
         assert_eq!(demangle("_RNvCs123_4shop3add"), "shop::add");
     }
 }

@@ -182,6 +182,11 @@ fn a_trace_that_outgrows_its_limit_keeps_what_was_written() {
 fn wrong_usage_starts_nothing_and_spares_an_earlier_trace() {
     let recording = Recording::of_case(&["shop"]);
     recording.record(&["--sample", "0"]).arg("true").run().code(2).stderr_has("number of bytes");
+    recording
+        .record(&["--system-malloc", "--no-slabs", "true"])
+        .run()
+        .code(2)
+        .stderr_has("mean nothing");
     recording.record(&[]).arg("no-such-program").run().code(127);
     assert_eq!(totals(&recording.json(&[]))[0], 1310);
 

@@ -54,7 +54,7 @@ impl Section {
         }
         if let (more @ 1.., amount) = ranking.rest {
             let name = count(more as u64, "more site");
-            lines.lines.push(Line { name, ..lines.figures(amount) });
+            lines.lines.push(Line { name, is_site: true, ..lines.figures(amount) });
         }
 
         let mut summary = amount_in_words(total, measure == Measure::Growth);
