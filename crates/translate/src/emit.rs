@@ -287,39 +287,23 @@ impl Emitter {
     }
 
     /// Emits the comparison of volatile code with `original`, which it was translated from. It starts
-    /// with room for a jump to a newer translation.
-    pub fn compare(&mut self, pc: Pc, original: &[u8], saves_flags: bool) {
-        let start = self.code.here();
-        let mut changed = self.exit(Exit::Changed { pc, start });
+    /// with room for a jump to a newer translation, and keeps the flags, which newer code may need.
+    pub fn compare(&mut self, pc: Pc, original: &[u8]) {
+        let changed = self.exit(Exit::Changed { pc, start: self.code.here() });
         self.mark(Place::Unknown, pc);
-        if saves_flags {
-            let over = self.code.jump();
-            let restore = self.code.here();
-            self.code.restore_flags();
-            self.code.jump().point_to(changed);
-            changed = restore;
-            self.code.land(over);
-            self.code.save_flags();
-        }
+        self.code.save_flags();
         self.code.set_wide(SCRATCH, pc.0);
         let width = if original.len() < 4 { 1 } else { 4 };
-        for offset in
-            (0..original.len()).step_by(width).map(|offset| offset.min(original.len() - width))
-        {
-            self.marks.recover(self.code.here(), changed);
-            let opcode = if width == 1 { 0x80 } else { 0x81 };
-            self.code.op(
-                Width::Dword,
-                [opcode],
-                Arithmetic::Cmp as u8,
-                Memory::at(SCRATCH, offset as i32),
-            );
+        let opcode = if width == 1 { 0x80 } else { 0x81 };
+        for offset in (0..original.len()).step_by(width) {
+            let offset = offset.min(original.len() - width);
+            let (load, present) = (self.code.here(), Memory::at(SCRATCH, offset as i32));
+            self.code.op(Width::Dword, [opcode], Arithmetic::Cmp as u8, present);
             original[offset..][..width].iter().for_each(|&byte| self.code.push(byte));
+            self.marks.recover(load, changed);
             self.code.jump_if(NOT_ZERO).point_to(changed);
         }
-        if saves_flags {
-            self.code.restore_flags();
-        }
+        self.code.restore_flags();
     }
 
     /// Points each direct branch at its target, or at an exit that will, and then lets other threads in.

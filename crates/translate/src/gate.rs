@@ -68,7 +68,7 @@ pub fn emit(code: &mut Area) -> CacheAddress {
 #[unsafe(naked)]
 unsafe extern "C" fn pass() {
     naked_asm!(
-        "lahf", "seto al", "mov r12d, eax",
+        "lahf", "seto al", "mov [rbx + {flags}], rax",
         "mov eax, {sigprocmask}", "mov edi, {setmask}", "lea rsi, [rip + {all_signals}]",
         "lea rdx, [rbx + {signal_mask}]", "mov r10d, 8", "syscall",
 
@@ -94,7 +94,8 @@ unsafe extern "C" fn pass() {
         "4:",
 
         "mov eax, {sigprocmask}", "mov edi, {setmask}", "lea rsi, [rbx + {signal_mask}]",
-        "xor edx, edx", "mov r10d, 8", "jmp {unblock}",
+        "xor edx, edx", "mov r10d, 8", "mov r12, [rbx + {flags}]", "jmp {unblock}",
+        flags = const offset_of!(State, arithmetic_flags),
         unblock = sym unblock,
         sigprocmask = const libc::SYS_rt_sigprocmask,
         setmask = const libc::SIG_SETMASK,
@@ -117,7 +118,7 @@ unsafe extern "C" fn unblock() {
     naked_asm!("syscall", "mov eax, r12d", "add al, 127", "sahf", "jmp r15")
 }
 
-/// Where a thread is when it takes signals again. Its flags are in `r12`, as `lahf; seto al` left them.
+/// Where a thread is when it takes signals again.
 pub fn unblocked() -> u64 {
     unblock as *const () as u64 + 2
 }

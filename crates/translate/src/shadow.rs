@@ -94,6 +94,15 @@ impl Shadow {
         }
     }
 
+    /// Asks for huge pages for the shadow around `span`, where memory is dense.
+    pub fn use_huge_pages(self, span: Range<u64>) {
+        const HUGE_PAGE: u64 = 2 << 20;
+        let start = byte_of(span.start) / HUGE_PAGE * HUGE_PAGE;
+        let length = (byte_of(span.end) - start).next_multiple_of(HUGE_PAGE);
+        // SAFETY: the advice changes no contents. Without huge pages the shadow is only slower.
+        let _ = unsafe { mm::madvise(start as _, length as usize, Advice::LinuxHugepage) };
+    }
+
     /// The first forbidden one of `size` bytes from `start`.
     #[inline]
     pub fn first_forbidden(self, start: u64, size: u64) -> Option<u64> {

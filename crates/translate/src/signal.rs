@@ -5,7 +5,7 @@
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use libc::{REG_EFL, REG_R11, REG_R12, REG_RIP, REG_RSP, c_int, siginfo_t, ucontext_t};
+use libc::{REG_EFL, REG_R11, REG_RIP, REG_RSP, c_int, siginfo_t, ucontext_t};
 
 use crate::assembler::{Reg, SCRATCH};
 use crate::cache::CacheAddress;
@@ -137,7 +137,8 @@ impl Gregs {
         const LOW_FLAGS: u64 = 0xd5;
         const OVERFLOW: u64 = 1 << 11;
         if self.get(REG_RIP) == gate::unblocked() {
-            let (saved, others) = (self.get(REG_R12), self.get(REG_EFL) & !(LOW_FLAGS | OVERFLOW));
+            let (saved, others) =
+                (state.arithmetic_flags, self.get(REG_EFL) & !(LOW_FLAGS | OVERFLOW));
             self.set(REG_EFL, others | saved >> 8 & LOW_FLAGS | ((saved & 1) * OVERFLOW));
             self.set(REG_RIP, state.resume);
             (0..)

@@ -13,6 +13,8 @@ pub struct State {
     pub spills: [u64; 16],
     /// The processor's registers, while the thread is in the gate.
     pub registers: [u64; 16],
+    /// Its flags meanwhile, as `lahf; seto al` leave them.
+    pub arithmetic_flags: u64,
     /// Where an indirect call goes.
     pub target: u64,
     /// The program's flags, during an exact test.

@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use crate::assembler::{RCX, RSP, SCRATCH, Width};
+use crate::assembler::{RAX, RCX, RSP, SCRATCH, Width};
 use crate::cache::{Area, Cache, CacheAddress, Link};
 use crate::check::Site;
 use crate::emit::Emitter;
@@ -176,6 +176,9 @@ impl Translator {
             }
             Exit::Changed { pc, start } => {
                 let target = Target { entry: Entry::Body, pc, framed: false };
+                // The comparison has saved the flags.
+                state.arithmetic_flags = state.registers[RAX.number()];
+                state.registers[RAX.number()] = state.spills[RAX.number()];
                 (target, self.translate(target, true).inspect(|&newer| start.redirect(newer)))
             }
             Exit::Suspect { site } if self.emitter.has_room() => {
@@ -251,7 +254,7 @@ impl Translator {
             emitter.entry(Entry::Body, pc);
             let mut flags = Liveness::new(text);
             if is_volatile {
-                emitter.compare(pc, text.from(pc), flags.is_live(pc));
+                emitter.compare(pc, text.from(pc));
             }
             plan::plan(&mut self.trace, &mut flags, &mut self.checks, &mut emitter.members);
             emitter.trace(&self.trace, text, &mut self.checks, !is_volatile);

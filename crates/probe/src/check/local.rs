@@ -24,7 +24,7 @@ use rustix::thread::gettid;
 
 use super::heap::{Cache, Origin};
 use super::memory::units::{self, UNIT};
-use super::stacks::Tracer;
+use super::stacks::{StackId, Tracer};
 use super::{machine, mask};
 use crate::system;
 use crate::unwind::Registers;
@@ -68,15 +68,19 @@ pub struct Thread {
 /// Tells where a thread is.
 #[repr(C)]
 pub struct Witness {
-    number: u32,
+    number: u16,
     tracer: Tracer,
 }
 
 impl Witness {
     #[inline(always)]
     pub fn origin(&mut self, registers: &Registers, function: Entry) -> Origin {
-        let thread = u16::try_from(self.number).unwrap_or(u16::MAX);
-        Origin { stack: self.tracer.capture(registers, function), thread }
+        Origin { stack: self.tracer.capture(registers, function), thread: self.number }
+    }
+
+    #[inline(always)]
+    pub fn untraced_free(&self) -> Origin {
+        Origin { stack: StackId::UNTRACED_FREE, thread: self.number }
     }
 }
 
@@ -205,7 +209,7 @@ fn attach() -> &'static Local {
         // SAFETY: no other thread has it, and the word is the calling thread's.
         unsafe {
             let witness = &mut (*local.thread.get()).witness;
-            witness.number = THREADS.fetch_add(1, Relaxed) + 1;
+            witness.number = u16::try_from(THREADS.fetch_add(1, Relaxed) + 1).unwrap_or(u16::MAX);
             witness.tracer.reset();
             let word: *mut *const Local = tls_address!("clearheap_check_local");
             word.write_volatile(local);

@@ -49,17 +49,26 @@ pub struct Checked;
 
 /// Runs `work` in the checker, for a call of the program's to `entry`.
 #[inline(always)]
-fn serve(entry: Entry, work: impl FnOnce(&mut Call) -> Option<Address>) -> Option<Block> {
+fn serve(
+    entry: Entry,
+    is_traced: impl FnOnce() -> bool,
+    work: impl FnOnce(&mut Call) -> Option<Address>,
+) -> Option<Block> {
+    let registers = &Registers::here();
     Block::at(Address(machine::natively(
         #[inline(always)]
-        || {
-            let (local, registers) = (Local::current(), Registers::here());
+        move || {
+            let local = Local::current();
             local.enter(
                 #[inline(always)]
-                |thread| {
-                    let origin = thread.witness.origin(&registers, entry);
-                    let mut call = Call { local, thread, entry, origin, sp: registers.sp() };
-                    work(&mut call).unwrap_or_default().0
+                move |thread| {
+                    let origin = match is_traced() {
+                        true => thread.witness.origin(registers, entry),
+                        false => thread.witness.untraced_free(),
+                    };
+                    work(&mut Call { local, thread, entry, origin, registers })
+                        .unwrap_or_default()
+                        .0
                 },
             )
         },
@@ -72,7 +81,7 @@ struct Call<'a> {
     thread: &'a mut Thread,
     entry: Entry,
     origin: Origin,
-    sp: Address,
+    registers: &'a Registers,
 }
 
 impl Call<'_> {
@@ -100,19 +109,26 @@ impl Call<'_> {
 
     /// The block that the call may free. Anything else is reported.
     #[inline(always)]
-    fn vet(&self, address: Address) -> Option<(Cell, Tenant)> {
+    fn vet(&mut self, address: Address) -> Option<(Cell, Tenant)> {
         let found = block_at(address);
-        match found {
-            None => faults::bad_free(address, self.entry, self.origin, self.sp),
-            Some((_, tenant)) if tenant.family != self.entry.family() => {
-                faults::mismatch(tenant, self.entry, self.origin);
-            }
-            Some(_) => {}
+        if found.is_none_or(|(_, tenant)| tenant.family != self.entry.family()) {
+            self.report(address, found.map(|(_, tenant)| tenant));
         }
         if settings::level() == Level::Contents {
             found.inspect(|&(cell, _)| faults::inspect(cell, || self.origin));
         }
         found
+    }
+
+    /// Reports the free of a block from another family, or else of no block.
+    #[cold]
+    #[inline(never)]
+    fn report(&mut self, address: Address, tenant: Option<Tenant>) {
+        let origin = self.thread.witness.origin(self.registers, self.entry);
+        match tenant {
+            Some(tenant) => faults::mismatch(tenant, self.entry, origin),
+            None => faults::bad_free(address, self.entry, origin, self.registers.sp()),
+        }
     }
 
     #[inline(always)]
@@ -121,7 +137,7 @@ impl Call<'_> {
         if cell.dismiss(origin) {
             self.thread.cache.retire(cell, block, |cell| faults::inspect(cell, || origin));
         } else {
-            faults::bad_free(block.start, self.entry, origin, self.sp);
+            self.report(block.start, None);
         }
     }
 }
@@ -148,6 +164,7 @@ impl Malloc for Checked {
     fn allocate(entry: Entry, size: usize, align: usize) -> Option<Block> {
         serve(
             entry,
+            || true,
             #[inline(always)]
             move |call| call.allocate(size, align.max(ALIGN), false),
         )
@@ -160,27 +177,34 @@ impl Malloc for Checked {
 
     #[inline(always)]
     unsafe fn reallocate(block: Block, size: usize) -> Option<Block> {
-        serve(Entry::Realloc, move |call| {
-            let (cell, Tenant { span: old, .. }) = call.vet(block.address())?;
-            if heap::resize(cell, old, size, call.origin) {
-                call.local.count(size);
-                return Some(old.start);
-            }
-            let new = call.allocate(size, ALIGN, size > old.len())?;
-            // SAFETY: both blocks are in use, and have that many bytes.
-            unsafe {
-                new.as_ptr::<u8>().copy_from_nonoverlapping(old.start.as_ptr(), size.min(old.len()))
-            };
-            call.free(cell, old);
-            Some(new)
-        })
+        serve(
+            Entry::Realloc,
+            || true,
+            move |call| {
+                let (cell, Tenant { span: old, .. }) = call.vet(block.address())?;
+                if heap::resize(cell, old, size, call.origin) {
+                    call.local.count(size);
+                    return Some(old.start);
+                }
+                let new = call.allocate(size, ALIGN, size > old.len())?;
+                // SAFETY: both blocks are in use, and have that many bytes.
+                unsafe {
+                    new.as_ptr::<u8>()
+                        .copy_from_nonoverlapping(old.start.as_ptr(), size.min(old.len()))
+                };
+                call.free(cell, old);
+                Some(new)
+            },
+        )
     }
 
     #[inline(always)]
     unsafe fn free(entry: Entry, address: Address) {
         if address != Address(0) {
+            // No leak needs the stack of a free, which is a third of the cost.
             serve(
                 entry,
+                || settings::level() != Level::Leaks,
                 #[inline(always)]
                 move |call| {
                     if watch::may_hold(address) && watch::remove(address) {

@@ -29,6 +29,10 @@ pub struct StackId(pub u32);
 impl StackId {
     /// Stands for every stack that the store had no room for.
     pub const UNKNOWN: Self = Self(1);
+    /// Stands for that of a free, where it was not taken.
+    pub const UNTRACED_FREE: Self = Self(2);
+    /// The first that is a place.
+    const FIRST: u32 = 3;
     /// All are below this.
     pub const LIMIT: u32 = 1 << 31;
 }
@@ -186,12 +190,12 @@ impl Store {
         Some(StackId(start))
     }
 
-    /// Room for `words` in one chunk. The first two places of each stay empty, for their numbers
+    /// Room for `words` in one chunk. The first few places of each stay empty, for their numbers
     /// have other meanings in the first.
     fn reserve(&mut self, words: usize) -> Option<u32> {
         let mut start = self.next as usize;
         if start == 0 || start % CHUNK + words >= CHUNK {
-            start = start.next_multiple_of(CHUNK) + 2;
+            start = start.next_multiple_of(CHUNK) + StackId::FIRST as usize;
             let chunk = self.chunks.get_mut(start / CHUNK)?;
             *chunk = self.stock.take(CHUNK * size_of::<Word>())?.start.as_ptr();
         }
@@ -200,7 +204,7 @@ impl Store {
     }
 
     fn frames(&self, id: StackId) -> impl Iterator<Item = Frame> {
-        let mut place = if id == StackId::UNKNOWN { END } else { id.0 + 1 };
+        let mut place = if id.0 < StackId::FIRST { END } else { id.0 + 1 };
         let frames = core::iter::from_fn(move || {
             while place != END {
                 // SAFETY: a header is followed by frames up to a link, which leads to a frame.
@@ -270,8 +274,12 @@ impl Frames {
         let store = STORE.lock();
         let frames = store.frames(id).filter(|&frame| frame != Frame::default());
         let len = frames.zip(&mut self.0).map(|(frame, slot)| *slot = frame).count();
-        // SAFETY: any other id is the place of a header.
-        let header = (id != StackId::UNKNOWN).then(|| unsafe { (*store.word(id.0)).header });
-        (header.map_or(Entry::Malloc, |header| header.function), &mut self.0[..len])
+        let function = match id {
+            StackId::UNKNOWN => Entry::Malloc,
+            StackId::UNTRACED_FREE => Entry::Free,
+            // SAFETY: any other id is the place of a header.
+            _ => unsafe { (*store.word(id.0)).header.function },
+        };
+        (function, &mut self.0[..len])
     }
 }

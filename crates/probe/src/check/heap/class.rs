@@ -1,4 +1,4 @@
-//! The sizes of cells: each multiple of 16 bytes up to 256, and then four to each doubling.
+//! The sizes of cells: each multiple of 16 bytes up to 256, and then eight to each doubling.
 
 /// The largest cell that shares its run.
 pub const LARGEST: usize = 256 << 10;
@@ -18,8 +18,8 @@ impl Class {
         if last < 256 {
             return Self((last / 16) as u8);
         }
-        let shift = last.ilog2() - 2;
-        Self((16 + 4 * (shift as usize - 6) + (last >> shift) - 4) as u8)
+        let shift = last.ilog2() - 3;
+        Self((16 + 8 * (shift as usize - 5) + (last >> shift) - 8) as u8)
     }
 
     #[inline(always)]
@@ -30,7 +30,7 @@ impl Class {
     pub const fn size(self) -> usize {
         match self.index() {
             small @ ..16 => 16 * (small + 1),
-            large => (5 + large % 4) << (large / 4 + 2),
+            large => (9 + large % 8) << (large / 8 + 3),
         }
     }
 

@@ -34,6 +34,13 @@ pub fn watch(memory: Span) {
     }
 }
 
+/// Prepares for much more memory next to `memory`.
+pub fn expect_dense(memory: Span) {
+    if let Some(shadow) = settings::get().shadow {
+        shadow.use_huge_pages(memory.start.0 as u64..memory.end.0 as u64);
+    }
+}
+
 /// Ends the watch over a large run's memory, which the caller is about to unmap.
 pub fn unwatch(memory: Span) {
     if let Some(shadow) = settings::get().shadow {

@@ -73,6 +73,20 @@ fn redzones(size: usize) -> (usize, usize) {
     }
 }
 
+/// What a freed block counts for in the quarantine.
+#[inline(always)]
+fn weight(cell: Cell, block: Span) -> usize {
+    /// A record, a place in a batch, and about as much shadow.
+    const BOOKS: usize = 32;
+    match block.len() {
+        // What surrounds a small block takes much of its memory.
+        ..1024 => cell.span().len() + BOOKS,
+        // Of a large one only the shadow is left, and addresses are plentiful where there is one.
+        size if cell.run.class.is_none() && settings::get().shadow.is_some() => size / 8,
+        size => size,
+    }
+}
+
 impl Cache {
     /// A block of zeros: stale pointers in it would hide leaks.
     #[inline(always)]
@@ -111,9 +125,7 @@ impl Cache {
     #[inline(always)]
     pub fn retire(&mut self, cell: Cell, block: Span, inspect: impl FnMut(Cell)) {
         guard::dismiss(cell, block);
-        // Of a large block only the shadow is left, and addresses are plentiful where there is one.
-        let is_light = cell.run.class.is_none() && settings::get().shadow.is_some();
-        let weight = if is_light { block.len() / 8 } else { block.len().max(32) };
+        let weight = weight(cell, block);
         if self.batch.is_none() {
             self.batch = QUARANTINE.lock().empty_batch();
         }

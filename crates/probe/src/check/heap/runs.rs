@@ -152,9 +152,12 @@ impl Runs {
     fn map(&mut self, tier: usize) -> Option<Span> {
         // Large cells are often left partly untouched, so they do not come from the stock, which
         // has huge pages.
-        let len = RUN_LENGTHS[tier];
+        let (len, before) = (RUN_LENGTHS[tier], self.cells.mapped());
         let memory = if tier == 0 { self.cells.take(len) } else { units::map(len, units::UNIT) }?;
-        HAS_GROWN.store(self.cells.mapped() > SMALL_HEAP, Relaxed);
+        if self.cells.mapped() > before.max(SMALL_HEAP) {
+            HAS_GROWN.store(true, Relaxed);
+            guard::expect_dense(memory);
+        }
         guard::watch(memory);
         Some(memory)
     }
