@@ -2,6 +2,7 @@
 
 mod browser;
 mod cache;
+mod checker;
 mod explain;
 mod heap;
 mod inspect;

@@ -1,0 +1,160 @@
+/* Every way in which control can move, each followed by a fault that must still be seen. */
+#include "expect.h"
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <setjmp.h>
+#include <spawn.h>
+#include <sys/uio.h>
+#include <ucontext.h>
+
+CASE(one_stale_read_among_a_million) {
+    static char *all[1000000];
+    for (size_t i = 0; i < COUNT(all); i++) all[i] = block(4);
+    free(hide(all[500000]));
+    char *volatile other = block(4);
+    STALE(PEEK(all[500000]));
+    free(other);
+}
+
+CASE(moved_by_realloc) {
+    char *p = block(10), *q = realloc(hide(p), 11);
+    STALE(PEEK(p));
+    free(q);
+}
+
+CASE(huge_block) {
+    char *p = freed(1024 * MIB);
+    STALE(PEEK(p + 1000 * MIB));
+    DIES_OF(SIGSEGV);
+    STALE(PEEK(p + 500 * MIB));
+}
+
+CASE(system_calls) {
+    char *p = block(10);
+    int zero = open("/dev/zero", O_RDWR);
+    CHECK(read(zero, p, 10) == 10 && write(zero, p, 10) == 10);
+    OVER(CHECK(read(zero, hide(p), 11) == 11));
+    STALE(CHECK(write(zero, freed(10), 10) == 10));
+    OVER(CHECK(writev(zero, (struct iovec[]){{p, 10}, {p, 11}}, 2) == 21));
+    OVER(CHECK(access(memset(p, 'x', 10), F_OK) == -1));
+    free(p);
+}
+
+static void *read_stale(void *p) {
+    STALE(PEEK(p));
+    return NULL;
+}
+
+CASE(threads) {
+    for (int i = 0; i < 20; i++) in_thread(read_stale, freed(8));
+}
+
+static sigjmp_buf back;
+
+static void read_in_handler(int signal) { read_stale(freed(signal)); }
+static void jump_back(int signal) { siglongjmp(back, signal); }
+
+CASE(handler) {
+    signal(SIGUSR1, read_in_handler);
+    raise(SIGUSR1);
+    STALE(PEEK(freed(8)));
+}
+
+CASE(jump_out_of_a_fault) {
+    signal(SIGSEGV, jump_back);
+    for (uintptr_t wild = 8; wild; wild <<= 4) {
+        if (wild >> 20 && !(wild >> 32)) continue;
+        if (!sigsetjmp(back, 1)) PEEK((void *)wild), CHECK(!"reached");
+    }
+    STALE(PEEK(freed(8)));
+}
+
+static void unprotect(int signal, siginfo_t *info, void *context) {
+    CHECK(mprotect(info->si_addr, 1, PROT_READ | PROT_WRITE) == 0);
+}
+
+CASE(return_from_a_fault) {
+    char *page = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = unprotect, .sa_flags = SA_SIGINFO}, NULL);
+    POKE(page);
+    CHECK(*page == 1);
+    STALE(PEEK(freed(8)));
+}
+
+extern char trap[], after_trap[];
+
+static void skip_trap(int signal, siginfo_t *info, void *context) {
+    greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
+    CHECK(registers[REG_RIP] == (greg_t)trap && info->si_addr == trap && registers[REG_R11] == 5);
+    registers[REG_RIP] = (greg_t)after_trap;
+    registers[REG_R11] = 6;
+}
+
+CASE(handler_that_moves_the_thread) {
+    char *p = freed(8);
+    sigaction(SIGILL, &(struct sigaction){.sa_sigaction = skip_trap, .sa_flags = SA_SIGINFO}, NULL);
+    register long r11 __asm__("r11") = 5;
+    __asm__ volatile("trap: ud2; after_trap:" : "+r"(r11));
+    CHECK(r11 == 6);
+    STALE(PEEK(p));
+}
+
+static ucontext_t outer, inner;
+
+static void coroutine(void) {
+    for (;;) read_stale(freed(8)), swapcontext(&inner, &outer);
+}
+
+CASE(coroutines) {
+    getcontext(&inner);
+    char *stack = block(64 * KIB);
+    inner.uc_stack = (stack_t){.ss_sp = stack, .ss_size = 64 * KIB};
+    makecontext(&inner, coroutine, 0);
+    for (int i = 0; i < 3; i++) swapcontext(&outer, &inner);
+    STALE(PEEK(freed(8)));
+    free(stack);
+}
+
+CASE(children) {
+    char *p = freed(8), *command[] = {"true", NULL};
+    pid_t child = fork();
+    if (child == 0) read_stale(p), _exit(0);
+    CHECK(status_of(child) == 0);
+    if ((child = vfork()) == 0) _exit(3);
+    CHECK(WEXITSTATUS(status_of(child)) == 3);
+    CHECK(posix_spawnp(&child, "true", NULL, NULL, command, environ) == 0 && status_of(child) == 0);
+    CHECK(WEXITSTATUS(system("exit 4")) == 4);
+    STALE(PEEK(p));
+}
+
+CASE(exec) { execl("/proc/self/exe", "control", "handler", NULL); }
+
+/* The two plugins come to the same address, with different code. */
+CASE(plugins) {
+    for (int round = 0; round < 6; round++) {
+        void *plugin = dlopen(getenv(round % 2 ? "SECOND_PLUGIN" : "FIRST_PLUGIN"), RTLD_NOW);
+        int (*read_and_add)(char *) = dlsym(plugin, "read_and_add");
+        STALE(CHECK(read_and_add(freed(8)) == 1 + round % 2));
+        dlclose(plugin);
+    }
+}
+
+/* mov al, [rdi]; mov eax, NUMBER; ret */
+static void generate(char *code, int number) { memcpy(code, (char[]){0x8a, 0x07, 0xb8, number, 0, 0, 0, 0xc3}, 8); }
+
+CASE(generated_code) {
+    const int all = PROT_READ | PROT_WRITE | PROT_EXEC;
+    char *p = freed(8), *q = block(8);
+    for (int flips = 0; flips < 2; flips++) {
+        char *code = mmap(NULL, 1, all, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        for (int number = 1; number < 20; number++) {
+            if (flips) mprotect(code, 1, PROT_READ | PROT_WRITE);
+            generate(code, number);
+            if (flips) mprotect(code, 1, PROT_READ | PROT_EXEC);
+            CHECK(((int (*)(char *))hide(code))(q) == number);
+            STALE(PEEK(p));
+        }
+        munmap(code, 1);
+    }
+    free(q);
+}

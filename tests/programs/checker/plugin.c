@@ -1,0 +1,1 @@
+int read_and_add(volatile char *zero) { return *zero + NUMBER; }
