@@ -36,6 +36,8 @@ pub struct Emitter {
     pub members: Vec<Member>,
     /// Whether the scratch register holds the program's `r11`, as its slot does.
     pub scratch_is_loaded: bool,
+    /// See [`Mapping::conventional`](crate::Mapping::conventional).
+    pub is_conventional: bool,
     /// The end of the last copied instruction, in the cache and in the program.
     pub copied_up_to: Option<(CacheAddress, Pc)>,
     /// The direct branches and the entries of the code that is being written.
@@ -109,7 +111,7 @@ impl Emitter {
             self.step(step, Encoded::new(text.from(step.pc()), step.instruction.len()));
         }
         let last = trace.steps.last().expect("a step");
-        if last.flow.falls_through() {
+        if last.flow.falls_through() && (self.is_conventional || !last.flow.is_call()) {
             self.mark(Place::Before, last.next_pc());
             // The last instruction may have been the one that ends the frame.
             let framed = last.framed && last.writes & RBP.bit() == 0;
@@ -150,6 +152,16 @@ impl Emitter {
                 self.code.lea(RCX, Memory::at(RCX, -1));
                 self.direct([0x0f, 0x80 | condition.0], Entry::Body, step.pc(), step);
             }
+            Flow::Call(target) if !self.is_conventional => {
+                self.push_return_address(step);
+                self.direct([0xe9], Entry::Body, target, step);
+            }
+            Flow::Return if !self.is_conventional => {
+                self.code.load(SCRATCH, Memory::at(RSP, 0));
+                self.code.drop_from_stack(step.instruction.stack_pointer_increment());
+                self.mark(Place::Jumped, Pc(0));
+                self.indirect_jump();
+            }
             Flow::Call(target) => {
                 self.push_return_address(step);
                 self.code.align_links(&[1, 5 + Table::Returns.link_distance()]);
@@ -175,7 +187,7 @@ impl Emitter {
 
     fn direct<const N: usize>(&mut self, opcode: [u8; N], entry: Entry, pc: Pc, step: &Step) {
         self.code.align_links(&[N as u32]);
-        let framed = step.framed && entry == Entry::Body;
+        let framed = step.framed && !step.flow.is_call();
         self.branches.push((self.code.branch(opcode), Target { entry, pc, framed }));
     }
 
@@ -238,6 +250,10 @@ impl Emitter {
         const CALL_LENGTH: u32 = 8;
         self.code.store(slot!(target), SCRATCH);
         self.push_return_address(step);
+        if !self.is_conventional {
+            self.code.load(SCRATCH, slot!(target));
+            return self.indirect_jump();
+        }
         self.code.load_word(SCRATCH, slot!(target));
         self.code.align_links(&[CALL_LENGTH + Table::Returns.link_distance()]);
         self.code.op(Width::Dword, [0xff], 2, self.tables.operand(Table::Calls, SCRATCH));

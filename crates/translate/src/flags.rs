@@ -18,12 +18,13 @@ const PATIENCE: u32 = 32;
 pub struct Liveness<'a> {
     text: Text<'a>,
     decoder: Decoder<'a>,
+    is_conventional: bool,
 }
 
 impl<'a> Liveness<'a> {
     /// Anything outside `text` is taken to need the flags.
-    pub fn new(text: Text<'a>) -> Self {
-        Self { text, decoder: text.decoder() }
+    pub fn new(text: Text<'a>, is_conventional: bool) -> Self {
+        Self { text, decoder: text.decoder(), is_conventional }
     }
 
     pub fn is_live(&mut self, pc: Pc) -> bool {
@@ -53,7 +54,7 @@ impl<'a> Liveness<'a> {
                 FlowControl::ConditionalBranch if !self.reads(target, flags, patience) => {}
                 // No calling convention passes flags. Compilers do keep them across a switch.
                 FlowControl::Call | FlowControl::IndirectCall | FlowControl::Return => {
-                    return false;
+                    return !self.is_conventional;
                 }
                 _ => return true,
             }

@@ -90,6 +90,9 @@ pub struct Mapping {
     /// Whether its code can change without a system call, as a JIT's does. The translation of such
     /// code compares it with the original each time it runs.
     pub volatile: bool,
+    /// Whether it keeps to the calling convention, and so passes no flags through calls and returns.
+    /// Those of other code are translated as jumps, which are slower.
+    pub conventional: bool,
     /// Whether its accesses are checked.
     pub checked: bool,
 }

@@ -212,9 +212,11 @@ impl Trace {
             self.steps.push(step);
 
             let is_long = self.steps.len() == if volatile { MAX_VOLATILE_STEPS } else { MAX_STEPS };
-            // A callee may rewrite the code that it returns to.
-            let is_last =
-                !flow.falls_through() || matches!(flow, Flow::Trap) || volatile && flow.is_call();
+            // A callee may rewrite the code that it returns to, or the call may become a jump.
+            let ends_at_calls = volatile || !known.mapping.conventional;
+            let is_last = !flow.falls_through()
+                || matches!(flow, Flow::Trap)
+                || ends_at_calls && flow.is_call();
             if is_long || is_last || known.entries.get(Entry::Body, Pc(decoder.ip())).is_some() {
                 break;
             }

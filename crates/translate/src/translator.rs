@@ -108,6 +108,7 @@ impl Translator {
             sites: Vec::new(),
             members: Vec::new(),
             scratch_is_loaded: false,
+            is_conventional: true,
             copied_up_to: None,
             branches: Vec::new(),
             entries: Vec::new(),
@@ -252,7 +253,8 @@ impl Translator {
         }
         if !has_body {
             emitter.entry(Entry::Body, pc);
-            let mut flags = Liveness::new(text);
+            emitter.is_conventional = known.mapping.conventional;
+            let mut flags = Liveness::new(text, known.mapping.conventional);
             if is_volatile {
                 emitter.compare(pc, text.from(pc));
             }

@@ -37,6 +37,10 @@ static void operate(int is_wide, unsigned opcode, int reg) {
 
 static void set_flags(void) { operate(1, 0x39, any_register()); }
 
+/* Only code outside modules may pass flags through calls and returns. */
+static int is_in_module;
+static void drop_flags(void) { if (is_in_module) set_flags(); }
+
 static void sequence(int length);
 
 /* A branch whose 32-bit distance comes next, over some instructions. */
@@ -63,12 +67,12 @@ static void instruction(int length) {
     case 11: /* An indirect jump, which may carry flags; the register then loses the address. */
         EMIT(0x48 | reg >> 3 << 2, 0x8d, 0x05 | (reg & 7) << 3, 3, 0, 0, 0, 0x40 | reg >> 3, 0xff, 0xe0 | (reg & 7));
         return EMIT(0x40 | reg >> 3, 0xb8 | (reg & 7), 1, 2, 3, 4);
-    case 12: /* A function, and a call to it. Neither passes flags, as no convention does. */
+    case 12: /* A function, and a call to it. */
         EMIT(0xe9), start = next += 4;
-        set_flags(), sequence(length / 4), EMIT(0xc3);
+        drop_flags(), sequence(length / 4), EMIT(0xc3);
         memcpy(start - 4, &(int32_t){next - start}, 4);
         EMIT(0xe8), put(&(int32_t){start - (next + 4)}, 4);
-        return set_flags();
+        return drop_flags();
     case 13: /* loop */
         if (base != RCX) EMIT(0xb9, 1 + below(9), 0, 0, 0, 0x49, 0x11, 0xca + (base == 10), 0xe2, 0xfb);
     }
@@ -97,10 +101,13 @@ static uint64_t hash(uint64_t sum, const void *bytes, size_t count) {
 
 static void tick(int signal) { __asm__ volatile("mov $-1, %%r11; cmp (%0), %%r11" : : "r"(state) : "r11", "cc"); }
 
-static void run(int protection, int flags) {
+static unsigned char *map(int flags) {
+    return mmap(NULL, CODE + DATA, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+}
+
+static void run(int protection, unsigned char *code) {
     signal(SIGALRM, tick);
     ualarm(50, 50);
-    unsigned char *code = mmap(NULL, CODE + DATA, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
     char *data = hide(calloc(1, 128));
     for (int round = 0; round < 1000; round++) {
         CHECK(mprotect(code, CODE, PROT_READ | PROT_WRITE | (protection & PROT_WRITE ? PROT_EXEC : 0)) == 0);
@@ -126,6 +133,12 @@ static void run(int protection, int flags) {
     free(data);
 }
 
-CASE(constant_code) { run(PROT_READ | PROT_EXEC, 0); }
-CASE(code_near_the_cache) { run(PROT_READ | PROT_EXEC, MAP_32BIT); }
-CASE(rewritten_code) { run(PROT_READ | PROT_WRITE | PROT_EXEC, 0); }
+CASE(constant_code) { run(PROT_READ | PROT_EXEC, map(0)); }
+CASE(code_near_the_cache) { run(PROT_READ | PROT_EXEC, map(MAP_32BIT)); }
+CASE(rewritten_code) { run(PROT_READ | PROT_WRITE | PROT_EXEC, map(0)); }
+
+CASE(code_in_a_module) {
+    static _Alignas(4096) unsigned char code[CODE + DATA];
+    is_in_module = 1;
+    run(PROT_READ | PROT_EXEC, code);
+}

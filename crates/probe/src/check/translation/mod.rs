@@ -47,10 +47,17 @@ impl Client for Checker {
             })?
             .break_value()??,
         };
+        // PCRE2's generated code returns results in the flags.
+        let conventional = object.is_some();
         // The loader has string routines of its own, which read past the ends of strings.
         let checked =
             !stacks::probe().contains(address) && !object.is_some_and(|it| it.is_loader());
-        Some(Mapping { span: span.start.0 as u64..span.end.0 as u64, volatile, checked })
+        Some(Mapping {
+            span: span.start.0 as u64..span.end.0 as u64,
+            volatile,
+            conventional,
+            checked,
+        })
     }
 
     fn bad_access(&self, access: &Access, registers: &Registers) {
