@@ -6,6 +6,7 @@
 
 mod allocator;
 mod build;
+mod checking;
 mod comparison;
 mod crates;
 mod harness;
@@ -46,6 +47,7 @@ const ON_REQUEST: &[(&str, Report)] = &[
     ("threads", variants::threads),
     ("latency", latency::report),
     ("record", recording::report),
+    ("check", checking::report),
     ("tenfold", tenfold::report),
     ("inspect", inspect::report),
 ];
