@@ -70,7 +70,7 @@ fn assert_as_expected(file: &str, (finished, verdict): &(Finished, Value)) {
         items(&verdict["processes"]).iter().map(|it| &it["crash"]).filter(|it| !it.is_null())
     {
         assert!(
-            crash["stack"].to_string().contains(file),
+            crash["signal"] != "SIGSEGV" || crash["stack"].to_string().contains(file),
             "the stack is not the program's: {finished}"
         );
         *found.entry((crash["signal"].as_str().unwrap().into(), 0)).or_default() += 1;

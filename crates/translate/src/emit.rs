@@ -309,13 +309,16 @@ impl Emitter {
         self.mark(Place::Unknown, pc);
         self.code.save_flags();
         self.code.set_wide(SCRATCH, pc.0);
-        let width = if original.len() < 4 { 1 } else { 4 };
-        let opcode = if width == 1 { 0x80 } else { 0x81 };
-        for offset in (0..original.len()).step_by(width) {
-            let offset = offset.min(original.len() - width);
+        let mut offset = 0;
+        while offset < original.len() {
+            // Every load is aligned, for the JVM runs a few traces with alignment checks on.
+            let is_wide =
+                (pc.0 as usize + offset).is_multiple_of(4) && original.len() - offset >= 4;
+            let (opcode, width) = if is_wide { (0x81, 4) } else { (0x80, 1) };
             let (load, present) = (self.code.here(), Memory::at(SCRATCH, offset as i32));
             self.code.op(Width::Dword, [opcode], Arithmetic::Cmp as u8, present);
             original[offset..][..width].iter().for_each(|&byte| self.code.push(byte));
+            offset += width;
             self.marks.recover(load, changed);
             self.code.jump_if(NOT_ZERO).point_to(changed);
         }

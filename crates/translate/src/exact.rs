@@ -143,13 +143,10 @@ impl Test<'_> {
 
     fn whole(&mut self, members: &[Member]) {
         self.load_bits(members[0].size);
-        // Word-at-a-time code reads the aligned word that holds the end of its data.
-        let may_overhang =
-            |member: &Member| !member.writes && member.size >= 4 && member.size.is_power_of_two();
-        let strict = members.iter().filter(|member| !may_overhang(member));
+        let strict = members.iter().filter(|member| !member.may_overhang());
         let code = &mut *self.code;
         code.set(SCRATCH, strict.fold(0, |bytes, member| bytes | member.bytes()));
-        for member in members.iter().filter(|member| may_overhang(member)) {
+        for member in members.iter().filter(|member| member.may_overhang()) {
             code.lea(RCX, Memory::at(RDX, member.offset.into()));
             code.test_bits(RCX, u32::from(member.size) - 1);
             code.set(RCX, member.bytes());

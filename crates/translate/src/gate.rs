@@ -82,7 +82,8 @@ unsafe extern "C" fn pass() {
 
         "mov r13, rsp",
         "lea rbp, [rip + {shared} + {stack_size}]", "lea rsp, [rbp - 8]",
-        "pushfq", "cld",
+        // This clears the direction flag, and the one that checks alignment.
+        "pushfq", "push 0", "popfq",
         "mov eax, {vector_state}", "xor edx, edx", "xsave64 [rbp]",
         "mov rdi, rbx", "mov rsi, [rsp]", "call {serve}",
         "mov eax, {vector_state}", "xor edx, edx", "xrstor64 [rbp]",

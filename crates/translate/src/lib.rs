@@ -78,6 +78,9 @@ pub trait Client: Sync {
     /// Each pointer is null, or to the kernel's `struct sigaction`.
     unsafe fn sigaction(&self, signal: i32, new: *const (), old: *mut ()) -> i64;
 
+    /// Does the work of `exit_group`. Unlike the others, it runs outside the gate.
+    fn exit(&self, status: i32, registers: &Registers) -> !;
+
     /// Calls `fork` once, which returns what the kernel does, and so 0 in the child.
     fn fork(&self, fork: &dyn Fn() -> i64) -> i64;
 }

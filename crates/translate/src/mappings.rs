@@ -42,6 +42,10 @@ impl Entries {
         self.0.get(&Self::key(entry, pc)).copied()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Adds an entry unless there is one, and says whether it did.
     pub fn add(&mut self, entry: Entry, pc: Pc, address: CacheAddress) -> bool {
         self.0.try_insert(Self::key(entry, pc), address).is_ok()

@@ -52,6 +52,12 @@ pub struct Member {
 }
 
 impl Member {
+    /// Whether it may be partly forbidden if it is aligned. Word-at-a-time code reads the aligned
+    /// word that holds the end of its data.
+    pub fn may_overhang(&self) -> bool {
+        !self.writes && self.size >= 4 && self.size.is_power_of_two()
+    }
+
     /// A bit for each of its bytes, counted from the check's address.
     pub fn bytes(&self) -> u64 {
         u64::MAX >> (64 - self.size) << self.offset

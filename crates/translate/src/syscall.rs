@@ -5,15 +5,16 @@ use core::ops::Range;
 
 use libc::{c_int, c_long};
 
-use crate::assembler::{RAX, RSP};
+use crate::assembler::{RAX, RDI, RSP};
 use crate::thread::State;
 use crate::translator::{Translator, program_registers};
-use crate::{Access, Pc, buffers, own_memory};
+use crate::{Access, Client, Pc, Registers, buffers, own_memory};
 
 /// The registers of a system call's arguments: rdi, rsi, rdx, r10, r8 and r9.
 const ARGUMENTS: [usize; 6] = [7, 6, 2, 10, 8, 9];
 
-const WATCHED: [c_long; 10] = [
+const WATCHED: [c_long; 11] = [
+    libc::SYS_exit_group,
     libc::SYS_rt_sigaction,
     libc::SYS_fork,
     libc::SYS_clone,
@@ -66,9 +67,34 @@ pub unsafe fn raw(number: c_long, arguments: [u64; 6]) -> u64 {
     result
 }
 
+/// What becomes of a call that was filtered.
+pub enum Outcome {
+    /// The thread is yet to make it.
+    Pending,
+    Done,
+    /// The thread goes to this native function instead.
+    Leaves(*const ()),
+}
+
+/// The arguments of [`Client::exit`].
+struct Exit(&'static dyn Client, i32, Registers);
+
+/// Has the thread call the client outside the gate, where other threads can take signals.
+fn leave_to_exit(exit: Exit, state: &mut State) -> Outcome {
+    const RED_ZONE: u64 = 128;
+    extern "C" fn run(Exit(client, status, registers): &Exit) -> ! {
+        client.exit(*status, registers)
+    }
+    let place = (state.registers[RSP.number()] - RED_ZONE - size_of::<Exit>() as u64) & !15;
+    // SAFETY: the stack is free below its red zone.
+    unsafe { (place as *mut Exit).write(exit) };
+    (state.registers[RDI.number()], state.registers[RSP.number()]) = (place, place - 8);
+    Outcome::Leaves(run as *const ())
+}
+
 impl Translator {
-    /// Looks at the call that the thread is about to make, and says whether it is done already.
-    pub fn system_call(&mut self, pc: Pc, state: &mut State) -> bool {
+    /// Looks at the call that the thread is about to make.
+    pub fn system_call(&mut self, pc: Pc, state: &mut State) -> Outcome {
         let number = c_long::from(state.registers[RAX.number()] as u32);
         let arguments = ARGUMENTS.map(|register| state.registers[register]);
         let [first, second, third, fourth, fifth, _] = arguments;
@@ -80,6 +106,10 @@ impl Translator {
             libc::SYS_rt_sigaction if fourth == 8 => {
                 // SAFETY: libc passes copies on its own stack, or null.
                 Some(unsafe { self.client.sigaction(first as i32, second as _, third as _) } as u64)
+            }
+            libc::SYS_exit_group => {
+                let exit = Exit(self.client, first as i32, program_registers(pc, state));
+                return leave_to_exit(exit, state);
             }
             libc::SYS_fork => Some(self.fork(number, arguments, 0, state)),
             libc::SYS_clone if !has(first, libc::CLONE_VM | libc::CLONE_SETTLS) => {
@@ -137,7 +167,8 @@ impl Translator {
                 None
             }
         };
-        result.inspect(|&result| state.registers[RAX.number()] = result).is_some()
+        let done = result.inspect(|&result| state.registers[RAX.number()] = result);
+        done.map_or(Outcome::Pending, |_| Outcome::Done)
     }
 
     /// Forks inside the gate, so that the child's translator is whole, and its lock is its own.

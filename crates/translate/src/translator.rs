@@ -7,9 +7,10 @@ use crate::cache::{Area, Cache, CacheAddress, Link};
 use crate::check::Site;
 use crate::emit::Emitter;
 use crate::flags::Liveness;
-use crate::mappings::{Entry, Mappings};
+use crate::mappings::{Entry, Known, Mappings};
 use crate::marks::{Marks, Place};
 use crate::plan::{self, Check, Shape};
+use crate::syscall::Outcome;
 use crate::tables::{Table, Tables};
 use crate::thread::{State, slot};
 use crate::trace::{Text, Trace};
@@ -86,6 +87,7 @@ pub struct Translator {
     pub emitter: Emitter,
     trace: Trace,
     checks: Vec<Check>,
+    substitutes: Vec<Substitute>,
     /// The bytes of a volatile trace, which another thread may be changing.
     original: Vec<u8>,
 }
@@ -119,7 +121,7 @@ impl Translator {
         emitter.mark(Place::Unknown, Pc(0));
         emitter.indirect_jump();
 
-        let mut translator = Self {
+        Self {
             client,
             shadow,
             routines: Routines { ret, jump },
@@ -128,32 +130,8 @@ impl Translator {
             trace: Trace::new(),
             checks: Vec::new(),
             original: Vec::new(),
-        };
-        for pc in native::ways_out() {
-            translator.define(pc, |code| {
-                code.set(SCRATCH, pc.0);
-                code.jump_through(SCRATCH);
-            });
+            substitutes: substitutes.to_vec(),
         }
-        for substitute in substitutes {
-            translator.define(substitute.function, |code| {
-                native::emit_call(code, substitute.replacement)
-            });
-        }
-        translator
-    }
-
-    /// Gives the code at `pc` a body that is no translation of it.
-    fn define(&mut self, pc: Pc, body: impl FnOnce(&mut Area)) {
-        let emitter = &mut self.emitter;
-        let Some(known) = self.mappings.find(pc, self.client, &emitter.tables) else { return };
-        emitter.code.align(16);
-        for entry in [Entry::Guard(Table::Calls), Entry::Callee, Entry::Body] {
-            emitter.entry(entry, pc);
-        }
-        emitter.mark(Place::Before, pc);
-        body(&mut emitter.code);
-        emitter.finish(&mut known.entries);
     }
 
     /// Serves the exit that the thread has taken, and returns where it goes on.
@@ -197,8 +175,11 @@ impl Translator {
                 return resume.get();
             }
             Exit::SystemCall { pc, call, length } => {
-                let is_done = self.system_call(pc, state);
-                return call.get() + if is_done { length.into() } else { 0 };
+                return match self.system_call(pc, state) {
+                    Outcome::Pending => call.get(),
+                    Outcome::Done => call.get() + u64::from(length),
+                    Outcome::Leaves(function) => function as u64,
+                };
             }
         };
         found.map_or_else(|why| self.escape(target, why, state), CacheAddress::get)
@@ -213,6 +194,9 @@ impl Translator {
         let Target { entry, pc, framed } = target;
         let emitter = &mut self.emitter;
         let known = self.mappings.find(pc, self.client, &emitter.tables).ok_or(Escape::NoCode)?;
+        if known.entries.is_empty() && emitter.has_room() {
+            emitter.define_specials(known, &self.substitutes);
+        }
         let older = known.entries.get(entry, pc);
         if let Some(found) = older.filter(|_| !is_stale) {
             return Ok(found);
@@ -304,7 +288,13 @@ impl Translator {
                     (state.address + first / lane * lane, lane)
                 }
                 Shape::Whole | Shape::Gather { .. } => {
-                    (state.address + u64::from(member.offset), size)
+                    let address = state.address + u64::from(member.offset);
+                    // Its bytes may offend only as those of another member.
+                    let overhangs = member.may_overhang() && address.is_multiple_of(size);
+                    if overhangs && offending != member.bytes() && check.shape == Shape::Whole {
+                        continue;
+                    }
+                    (address, size)
                 }
             };
             let pc = Pc(check.pc.0 + u64::from(member.distance));
@@ -315,6 +305,30 @@ impl Translator {
 }
 
 impl Emitter {
+    /// Writes the entries of a mapping whose bodies are no translations: the ways out of the cache,
+    /// and the substitutes. A mapping loses them with all others if the program patches it.
+    fn define_specials(&mut self, known: &mut Known, substitutes: &[Substitute]) {
+        let ways_out = native::ways_out().map(|pc| (pc, None));
+        let substitutes = substitutes.iter().map(|it| (it.function, Some(it.replacement)));
+        for (pc, replacement) in substitutes.chain(ways_out) {
+            if !known.mapping.span.contains(&pc.0) {
+                continue;
+            }
+            self.code.align(16);
+            for entry in [Entry::Guard(Table::Calls), Entry::Callee, Entry::Body] {
+                self.entry(entry, pc);
+            }
+            self.mark(Place::Before, pc);
+            if let Some(replacement) = replacement {
+                native::emit_call(&mut self.code, replacement);
+            } else {
+                self.code.set(SCRATCH, pc.0);
+                self.code.jump_through(SCRATCH);
+            }
+            self.finish(&mut known.entries);
+        }
+    }
+
     fn has_room(&self) -> bool {
         self.code.has_room() && self.exits.stubs.has_room() && self.marks.has_room()
     }

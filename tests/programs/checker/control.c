@@ -1,9 +1,9 @@
 /* Every way in which control can move, each followed by a fault that must still be seen. */
 #include "expect.h"
 #include <dlfcn.h>
-#include <execinfo.h>
 #include <setjmp.h>
 #include <spawn.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <ucontext.h>
 
@@ -127,6 +127,11 @@ CASE(children) {
     STALE(PEEK(p));
 }
 
+CASE(raw_exit) {
+    LOSE(block(8));
+    syscall(SYS_exit_group, 0);
+}
+
 CASE(exec) { execl("/proc/self/exe", "control", "handler", NULL); }
 
 /* The two plugins come to the same address, with different code. */
@@ -139,8 +144,24 @@ CASE(plugins) {
     }
 }
 
+CASE(patched_libc) {
+    char *page = (char *)((uintptr_t)dlsym(RTLD_DEFAULT, "abs") & -page_size()), *p = block(3);
+    CHECK(mprotect(page, 1, PROT_READ | PROT_WRITE | PROT_EXEC) == 0);
+    CHECK(strlen(strcpy(p, hide("ab"))) == 2);
+    OVER(strcpy(p, hide("abc")));
+    free(p);
+}
+
 /* mov al, [rdi]; mov eax, NUMBER; ret */
 static void generate(char *code, int number) { memcpy(code, (char[]){0x8a, 0x07, 0xb8, number, 0, 0, 0, 0xc3}, 8); }
+
+CASE(alignment_checks) {
+    /* Turns them on, jumps to the next instruction, and turns them off. */
+    const char toggle[] = "\x9c\x80\x74\x24\x02\x04\x9d\xeb\x00\x9c\x80\x74\x24\x02\x04\x9d\xc3";
+    char *code = mmap(NULL, 1, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    ((void (*)(void))hide(memcpy(code, toggle, sizeof toggle)))();
+    STALE(PEEK(freed(8)));
+}
 
 CASE(generated_code) {
     const int all = PROT_READ | PROT_WRITE | PROT_EXEC;

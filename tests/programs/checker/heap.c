@@ -64,6 +64,12 @@ CASE(quick_exit) {
     quick_exit(0);
 }
 
+CASE(daemon) {
+    LOSE(block(8));
+    CHECK(daemon(1, 1) == 0 && getsid(0) == getpid());
+    execl("/bin/true", "true", NULL);
+}
+
 CASE(termination) {
     LOSE(block(8));
     DIES_OF(SIGTERM);
@@ -123,6 +129,13 @@ static void *hold_and_wait(void *unused) {
     return unused;
 }
 
+static void *hold_in_stack(void *unused) {
+    char *volatile held = block(16);
+    sem_post(&ready);
+    while (held) pause();
+    return unused;
+}
+
 static void *churn(void *unused) {
     sem_post(&ready);
     for (char *held = NULL, *next;; held = next) {
@@ -163,6 +176,15 @@ CASE(fork_while_threads_allocate) {
         }
         CHECK(status_of(child) == 0);
     }
+}
+
+CASE(child_of_a_process_with_threads) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, hold_in_stack, NULL);
+    sem_wait(&ready);
+    pid_t child = fork();
+    if (child == 0) exit(0);
+    CHECK(status_of(child) == 0);
 }
 
 CASE(unreadable_memory) {

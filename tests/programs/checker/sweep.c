@@ -82,6 +82,8 @@ CASE(fields) {
     __asm__ volatile("movq $0, (%0); movl $0, 16(%0); movq $0, 8(%0)" : : "r"(p) : "memory");
     __asm__ volatile("movq $0, (%0)" : : "r"(p) : "memory");
     OVER(__asm__ volatile("movq $0, (%0); movb $0, 20(%0)" : : "r"(p) : "memory"));
+    /* The first load only overhangs. */
+    OVER(__asm__ volatile("movdqa 16(%0), %%xmm0; movdqu 15(%0), %%xmm0" : : "r"(p) : "xmm0"));
     free(p);
 }
 

@@ -3,15 +3,13 @@
 use core::ffi::{c_int, c_void};
 use core::mem::transmute;
 use core::ptr::null_mut;
-use core::sync::atomic::AtomicPtr;
-use core::sync::atomic::Ordering::Relaxed;
 
 use clearheap_alloc::address::{Address, Span};
 use clearheap_alloc::weak;
 use clearheap_wire::check::Occasion;
 
 use super::machine::natively;
-use super::{local, scan, send, stacks};
+use super::{local, scan, send, settings, stacks, threads};
 use crate::unwind::Registers;
 
 unsafe extern "C" {
@@ -22,14 +20,10 @@ unsafe extern "C" {
     fn __libc_freeres();
 }
 
-/// glibc's count of threads. Unlike the kernel's, it is right as soon as `pthread_join` returns.
-static THREADS: AtomicPtr<u32> = AtomicPtr::new(null_mut());
-
 /// Handlers run in reverse order, and libc registers the one for all destructors later than this.
 pub(super) fn register() {
     // SAFETY: the probe is never unloaded.
     unsafe {
-        THREADS.store(libc::dlsym(libc::RTLD_NEXT, c"__nptl_nthreads".as_ptr()).cast(), Relaxed);
         on_exit(at_exit, null_mut());
         __cxa_at_quick_exit(at_quick_exit, null_mut());
     }
@@ -39,18 +33,17 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
     if !local::is_own_process() {
         return;
     }
-    // SAFETY: these are the symbols' types. The runtimes may free their blocks now, for the program
-    // has ended, unless it has other threads.
-    let is_alone = unsafe {
-        let is_alone = THREADS.load(Relaxed).as_ref().is_some_and(|&threads| threads <= 1);
+    let is_alone = threads::is_alone();
+    // SAFETY: that is the symbol's type. The runtimes may free their blocks, for the program has ended.
+    unsafe {
         fcloseall();
         let free_cxx: Option<extern "C" fn()> = transmute(weak!("_ZN9__gnu_cxx9__freeresEv"));
         free_cxx.inspect(|free| free());
-        if is_alone {
+        // It would pull libc from under other threads, and unmap the stacks of vanished ones.
+        if is_alone && !threads::have_vanished() {
             __libc_freeres();
         }
-        is_alone
-    };
+    }
     // Stopped threads would take the end of their stop for an interruption.
     if let Some(status) = last_scan(Occasion::Exit).or((!is_alone).then_some(status)) {
         send::exit(status);
@@ -69,19 +62,61 @@ pub fn exit_now(status: c_int) -> ! {
     send::exit(wanted.flatten().unwrap_or(status))
 }
 
+/// The same, for a thread that runs natively and was in `frame`.
+#[cfg(target_arch = "x86_64")]
+pub(super) fn exit_from(frame: &Registers, status: c_int) -> ! {
+    let wanted = local::is_own_process()
+        .then(|| scan_natively(Occasion::ImmediateExit, frame, |frames| frames.next()));
+    send::exit(wanted.flatten().unwrap_or(status))
+}
+
+/// `daemon`, in every mode. libc's own ends the parent by a call that only translation can see.
+pub fn daemon(keeps_folder: c_int, keeps_streams: c_int) -> c_int {
+    // SAFETY: these are the calls that `daemon` is specified to make, or it is libc's own.
+    unsafe {
+        if !local::is_own_process() || settings::get().shadow.is_some() {
+            let real: extern "C" fn(c_int, c_int) -> c_int =
+                transmute(libc::dlsym(libc::RTLD_NEXT, c"daemon".as_ptr()));
+            return real(keeps_folder, keeps_streams);
+        }
+        match libc::fork() {
+            0 if libc::setsid() != -1 => {}
+            1.. => exit_now(0),
+            _ => return -1,
+        }
+        if keeps_folder == 0 {
+            libc::chdir(c"/".as_ptr());
+        }
+        if keeps_streams == 0 {
+            let null = libc::open(c"/dev/null".as_ptr(), libc::O_RDWR);
+            if (0..3).any(|stream| libc::dup2(null, stream) == -1) {
+                return -1;
+            }
+            if null > 2 {
+                libc::close(null);
+            }
+        }
+        0
+    }
+}
+
 /// Returns the status that the command wants, if any.
 fn last_scan(occasion: Occasion) -> Option<c_int> {
     let mut status = None;
     natively(|| {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: this runs natively.
-        unsafe {
-            clearheap_translate::forget_spills();
-        }
-        status = scan::scan(occasion, &Registers::here(), Some(programs_frame));
+        status = scan_natively(occasion, &Registers::here(), programs_frame);
         0
     });
     status
+}
+
+fn scan_natively(occasion: Occasion, frame: &Registers, chooser: scan::Chooser) -> Option<c_int> {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: this runs natively.
+    unsafe {
+        clearheap_translate::forget_spills();
+    }
+    scan::scan(occasion, frame, Some(chooser))
 }
 
 /// The frame that called `exit` or its kin. Those inside it lie over what earlier calls left on the
@@ -98,12 +133,15 @@ fn programs_frame(callers: &mut dyn Iterator<Item = Registers>) -> Option<Regist
     if outside.next().is_some_and(|second| is_exit(&second)) { outside.next() } else { Some(first) }
 }
 
-/// Exports `_exit` and `_Exit`.
+/// Exports `_exit`, `_Exit` and `daemon`.
 #[macro_export]
 macro_rules! export_exits {
     () => {
         $crate::malloc::c_functions! {
             _exit | _Exit (status: ::core::ffi::c_int) -> () { $crate::check::exits::exit_now(status) }
+            daemon (folder: ::core::ffi::c_int, streams: ::core::ffi::c_int) -> ::core::ffi::c_int {
+                $crate::check::exits::daemon(folder, streams)
+            }
         }
     };
 }

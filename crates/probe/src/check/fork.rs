@@ -10,7 +10,7 @@ use clearheap_malloc::life;
 use super::local::{self, Local};
 use super::machine::natively;
 use super::send::sender;
-use super::{heap, settings, stacks};
+use super::{heap, settings, stacks, threads};
 
 fn locks() -> impl Iterator<Item = &'static RawLock> {
     heap::locks().into_iter().chain([stacks::lock()])
@@ -18,6 +18,7 @@ fn locks() -> impl Iterator<Item = &'static RawLock> {
 
 pub extern "C" fn prepare() {
     locks().for_each(RawLock::acquire);
+    threads::before_fork();
 }
 
 /// # Safety
@@ -32,6 +33,7 @@ pub unsafe extern "C" fn parent() {
 pub unsafe extern "C" fn child() {
     // SAFETY: the caller's promise.
     unsafe { parent() };
+    threads::in_child();
     local::own_process();
     Local::current().visit(&mut |_| drop(sender()));
 }

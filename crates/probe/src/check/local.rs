@@ -13,7 +13,7 @@ use core::ptr::{self, null_mut};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicU64, compiler_fence};
 
-use clearheap_alloc::address::Address;
+use clearheap_alloc::address::{Address, Span};
 use clearheap_alloc::os::keeping_errno;
 use clearheap_alloc::os::message::die;
 use clearheap_alloc::{define_tls, read_tls, tls_address};
@@ -137,6 +137,10 @@ impl Local {
         self.is_busy.load(Relaxed)
     }
 
+    pub fn signal_stack(&self) -> Span {
+        Span::at(Address::of(self) - OWN_STACK - SIGNAL_STACK, SIGNAL_STACK)
+    }
+
     /// Gives up the work that a fault has interrupted. It touches the program's memory only while it
     /// holds no lock.
     pub fn abandon(&self) {
@@ -214,7 +218,7 @@ fn attach() -> &'static Local {
             let word: *mut *const Local = tls_address!("clearheap_check_local");
             word.write_volatile(local);
         }
-        offer_signal_stack(Address::of(local) - OWN_STACK - SIGNAL_STACK);
+        offer_signal_stack(local.signal_stack().start);
         local
     });
     mask::set(blocked);

@@ -12,7 +12,7 @@
 //!  local                 each thread's part, and the way in
 //!  heap                  blocks, their records, redzones and the quarantine
 //!  stacks                each stack, once
-//!  memory, machine, mask, settings
+//!  memory, machine, mask, settings, threads
 //! ```
 
 pub mod exits;
@@ -29,6 +29,7 @@ mod settings;
 pub mod signals;
 mod stacks;
 mod start;
+mod threads;
 #[cfg(target_arch = "x86_64")]
 mod translation;
 

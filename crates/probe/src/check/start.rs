@@ -12,7 +12,7 @@ use super::local::{self, Local};
 use super::machine::{Shadow, natively};
 use super::send::sender;
 use super::settings::{self, Settings};
-use super::{block_at, exits, fork, signals, stacks};
+use super::{block_at, exits, fork, signals, stacks, threads};
 
 /// Runs at the process's first call, which may come before any constructor.
 ///
@@ -30,6 +30,7 @@ pub unsafe fn start(mut options: Options) {
         // SAFETY: the caller's promise.
         unsafe { settings::set(Settings { options, obstacle, shadow }) };
         local::own_process();
+        threads::start();
         signals::start();
         fork::register();
         Local::current().visit(&mut |_| drop(sender()));

@@ -7,7 +7,7 @@ use super::stop::Stopped;
 use crate::check::memory::maps::{self, Mapping};
 use crate::check::memory::pages::Pages;
 use crate::check::memory::units::{self, UNIT};
-use crate::check::stacks;
+use crate::check::{stacks, threads};
 use crate::system::{PAGE, is_readable};
 
 /// A shared mapping of this size is read whole. Its pages need not be in this process's tables.
@@ -19,6 +19,11 @@ pub fn each<'a>(
     floors: impl Iterator<Item = (&'a Stopped, Address)> + Clone,
     mut visit: impl FnMut(Span),
 ) -> Option<()> {
+    // A handler that runs on a stack of the checker's has the interrupted registers there.
+    for (thread, floor) in floors.clone().filter(|(it, _)| it.signal_stack.contains(it.frame.sp()))
+    {
+        visit(Span { start: floor, ..thread.signal_stack }.overlap(thread.signal_stack));
+    }
     let mut guard_end = None;
     maps::all(|mapping| {
         let is_guarded = guard_end == Some(mapping.span.start);
@@ -55,7 +60,8 @@ fn in_use<'a>(
         is_owned |= has_descriptor;
     }
     // glibc keeps the stacks of dead threads. Only the descriptor at the top still counts.
-    let may_be_dead = is_guarded && !is_owned && mapping.name.is_empty();
+    let may_be_dead =
+        is_guarded && !is_owned && mapping.name.is_empty() && !threads::have_vanished();
     Span {
         start: may_be_dead.then(|| descriptor_below(span.end)).flatten().unwrap_or(span.start),
         ..span

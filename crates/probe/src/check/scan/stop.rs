@@ -8,7 +8,7 @@ use core::ops::ControlFlow::{Break, Continue};
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use clearheap_alloc::address::Address;
+use clearheap_alloc::address::{Address, Span};
 use clearheap_alloc::os::keeping_errno;
 use clearheap_alloc::os::lock::Lock;
 use libc::{siginfo_t, ucontext_t};
@@ -17,6 +17,7 @@ use rustix::process::getpid;
 use rustix::thread::futex::{self, Flags, Timespec};
 use rustix::thread::gettid;
 
+use crate::check::local::Local;
 use crate::check::machine;
 use crate::check::mask::{self, STOP_SIGNAL};
 use crate::check::memory::{Table, maps};
@@ -38,6 +39,7 @@ pub struct Stopped {
     pub frame: Registers,
     /// Where `pthread_self` points.
     pub descriptor: Address,
+    pub signal_stack: Span,
     id: i32,
     older: Address,
 }
@@ -46,7 +48,8 @@ impl Stopped {
     pub fn caller(frame: Registers) -> Self {
         // SAFETY: it has no preconditions.
         let descriptor = Address(unsafe { libc::pthread_self() } as usize);
-        Self { frame, descriptor, id: gettid().as_raw_pid(), older: Address(0) }
+        let signal_stack = Local::existing().map_or(Span::EMPTY, Local::signal_stack);
+        Self { frame, descriptor, signal_stack, id: gettid().as_raw_pid(), older: Address(0) }
     }
 }
 

@@ -15,9 +15,9 @@ use super::local::Local;
 use super::memory::maps;
 use super::send::sender;
 use super::signals::actions;
-use super::{fork, machine, settings, stacks};
-use crate::modules;
+use super::{exits, fork, machine, settings, stacks};
 use crate::system::{PAGE, is_readable};
+use crate::{modules, unwind};
 
 pub fn start() -> Result<Shadow, Obstacle> {
     // SAFETY: the checker starts once, and each wrapper calls the routine that it stands in for.
@@ -27,6 +27,11 @@ pub fn start() -> Result<Shadow, Obstacle> {
         Unavailable::Shadow => Obstacle::AddressSpace,
         Unavailable::Cache => Obstacle::ExecutableMemory,
     })
+}
+
+fn frame_of(registers: &Registers) -> unwind::Registers {
+    let in_dwarf_order = [0, 2, 1, 3, 6, 7, 5, 4].into_iter().chain(8..16);
+    machine::frame(registers.pc.0, in_dwarf_order.map(|number| registers.general[number]))
 }
 
 struct Checker;
@@ -73,8 +78,7 @@ impl Client for Checker {
             (Some(_), true) => Action::KernelWrite,
         };
         let (function, parameter) = access.system_call.unwrap_or_default();
-        let in_dwarf_order = [0, 2, 1, 3, 6, 7, 5, 4].into_iter().chain(8..16);
-        let frame = machine::frame(registers.pc.0, in_dwarf_order.map(|it| registers.general[it]));
+        let frame = frame_of(registers);
         let span = Span::at(Address(access.address as usize), access.size as usize);
         let instruction = Some(CodeAddress(access.pc.0 as usize));
         Local::current().visit(&mut |thread| {
@@ -109,6 +113,10 @@ impl Client for Checker {
             }
             Err(error) => -i64::from(error),
         }
+    }
+
+    fn exit(&self, status: i32, registers: &Registers) -> ! {
+        exits::exit_from(&frame_of(registers), status)
     }
 
     fn fork(&self, fork: &dyn Fn() -> i64) -> i64 {
