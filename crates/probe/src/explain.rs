@@ -213,13 +213,11 @@ fn retell_heap() {
     // SAFETY: the turn keeps other threads out of their tcaches, and the locks out of the rest.
     // The break is only asked for.
     let (memory, program_break) = unsafe { (OwnMemory::new(), heap.system().move_break(0)) };
-    // Of a heap that the program has smashed, the picture shows what comes before the damage.
-    let _ = Walk::new(&memory, Address::of(heap)).retell(
-        program_break.unwrap_or_default(),
-        |step, thread| {
-            Witness::tell(Note::Recalled(step, thread as u32));
-        },
-    );
+    let recall = |step, thread| Witness::tell(Note::Recalled(step, thread as u32));
+    let walk = Walk::new(&memory, Address::of(heap));
+    if let Err(damage) = walk.retell(program_break.unwrap_or_default(), recall) {
+        Witness::tell(Note::Damaged(damage.at));
+    }
     Witness::watch(true);
     // SAFETY: they were taken above.
     unsafe { heap.unlock_all() };

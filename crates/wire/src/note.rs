@@ -1,7 +1,7 @@
 //! What the probe tells `explain`. Each note travels as one [`Message::Other`].
 //!
 //! ```text
-//! once a process:   Recalled …
+//! once a process:   Recalled …, perhaps Damaged
 //! for each call:    Frame …, Call, Step …, Returned
 //! ```
 
@@ -37,6 +37,8 @@ pub struct Window {
 pub enum Note<'a> {
     /// A step of `Walk::retell`, with its thread's id.
     Recalled(Step, u32),
+    /// The retelling ends early, at damage here.
+    Damaged(Address),
     /// A frame of the coming call's stack, innermost first.
     Frame(CodeAddress),
     /// A call begins. No other thread's begins until it has returned.
@@ -81,6 +83,7 @@ impl<'a> Note<'a> {
             Self::Step(step) => (3, encode_step(step, 0), ""),
             Self::Returned(block) => (4, [word(block), 0, 0, 0, 0, 0], ""),
             Self::Stopped => (5, [0; WORDS], ""),
+            Self::Damaged(address) => (6, [address.0, 0, 0, 0, 0, 0], ""),
         };
         let mut buffer = [0; WORDS * WORD + MAX_NAME];
         let bytes = words.into_iter().flat_map(usize::to_ne_bytes).chain(name.bytes());
@@ -107,6 +110,7 @@ impl<'a> Note<'a> {
             (3, _) => Self::Step(decode_step(words)?),
             (4, [block, ..]) => Self::Returned(Block::at(Address(block))),
             (5, _) => Self::Stopped,
+            (6, [address, ..]) => Self::Damaged(Address(address)),
             _ => return None,
         })
     }

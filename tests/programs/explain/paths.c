@@ -80,6 +80,12 @@ static void double_free(void) {
     empty(1);
 }
 
+static void overflow(void) {
+    fill(2, 24);
+    memset(blocks[0], 'x', 32);
+    blocks[2] = malloc(100);
+}
+
 static void *work(void *unused) {
     free(malloc(50));
     return unused;
@@ -141,6 +147,7 @@ int main(int count, char **words) {
     CASE(foreign_break);
     CASE(too_much);
     CASE(double_free);
+    CASE(overflow);
     CASE(thread);
     CASE(threads);
     CASE(family);

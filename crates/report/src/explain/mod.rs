@@ -114,6 +114,7 @@ impl<W: Write> Narrator<W> {
                 let thread = if id == 0 { 1 } else { process.story.thread(id) };
                 process.story.picture.recall(step, thread);
             }
+            Note::Damaged(address) => process.story.damage = Some(address),
             Note::Frame(address) => process.stack.push(address),
             Note::Call(call) => {
                 process.has_bins = call.fit.is_none();

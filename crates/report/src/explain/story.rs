@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 
 use anstyle::AnsiColor;
-use clearheap_alloc::address::{Block, Span};
+use clearheap_alloc::address::{Address, Block, Span};
 use clearheap_alloc::chunk::ALIGN;
 use clearheap_alloc::observer::{Place, Step};
 use clearheap_text::{BOLD, DIM};
@@ -66,6 +66,8 @@ pub struct Story {
     pub picture: Picture,
     /// The last call that began.
     pub latest: Option<u64>,
+    /// Where the retelling of the heap broke off, until that has been told.
+    pub damage: Option<Address>,
     threads: HashMap<u32, ThreadNumber>,
     open: Option<Open>,
     /// The steps outside any call that have not been told, thread by thread.
@@ -75,7 +77,7 @@ pub struct Story {
 impl Story {
     pub fn new(pid: u32) -> Self {
         let (picture, threads) = (Picture::default(), HashMap::from([(pid, 1)]));
-        Self { picture, latest: None, threads, open: None, strays: Vec::new() }
+        Self { picture, latest: None, damage: None, threads, open: None, strays: Vec::new() }
     }
 
     /// The number of the thread with this kernel id.
@@ -89,7 +91,8 @@ impl Story {
         let given = call.given.map(Block::address);
         let before = given.and_then(|given| self.picture.holder(given));
         let choices = fit.and(request).and_then(|_| self.choices()).unwrap_or_default();
-        let facts = Facts { request, fit, choices, given, before, ..Facts::default() };
+        let damage = self.damage.take();
+        let facts = Facts { damage, request, fit, choices, given, before, ..Facts::default() };
         if thread != 1 {
             site.add(&format!("thread {thread}"));
         }

@@ -55,6 +55,7 @@ topics! {
     NewSlab => "new slab",
     EmptySlab => "empty slab",
     Dissolve => "dissolve",
+    Damage => "damage",
     Fail => "fail",
     End => "end",
 }

@@ -24,6 +24,8 @@ pub struct Line {
 /// What a call asked for and what came of it. Steps outside any call have only the default.
 #[derive(Clone, Default)]
 pub struct Facts {
+    /// Where the heap was found damaged before the call.
+    pub damage: Option<Address>,
     pub request: Option<usize>,
     pub fit: Option<Fit>,
     /// Under a fit, the free chunks before the call, unless they are too many to list.
@@ -94,9 +96,14 @@ impl Words<'_> {
     }
 
     fn given(&mut self) {
+        if let Some(at) = self.facts.damage {
+            let text =
+                format!("the heap has been written over at {at}; the picture lacks the rest");
+            self.say(Topic::Damage, text);
+        }
         let Some(given) = self.facts.given else { return };
         let Some(piece) = self.facts.before else {
-            return self.say(Topic::Block, "no chunk of the heap holds this address");
+            return self.say(Topic::Block, "no chunk in the picture holds this address");
         };
         let kind = if piece.layer == Layer::Slot { "slot" } else { "chunk" };
         let what = format!("a {kind} of {}", bytes(piece.span.len()));
