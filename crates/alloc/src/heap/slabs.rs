@@ -173,6 +173,7 @@ impl<S: System, O: Observer> Heap<S, O> {
             (wanted / class.slot_size()).min(shared.shelf(class).lock().free_slots) + 1;
         let mut purged = 0;
         while slots_left > 0 {
+            let _lending = shared.lending.lock();
             let lent = self.with_shelf(shared, class, call, |shelf| {
                 let Some(slab) = shelf.unswept.last else {
                     slots_left = 0;
