@@ -8,7 +8,6 @@
 use core::cell::Cell;
 
 use super::hole::{FreeChunk, Request};
-use crate::address::Address;
 use crate::chunk::MIN_CHUNK;
 use crate::fault::Fault;
 use crate::list::Node;
@@ -30,15 +29,46 @@ impl Tree {
 
     #[inline(never)]
     pub fn insert(&mut self, fit: Fit, chunk: FreeChunk) -> Result<(), Fault> {
-        let root = self.root_for(chunk);
-        *root = Some(insert(fit, *root, chunk)?);
-        Ok(())
+        let size = chunk.0.size();
+        let stays_above = |node: FreeChunk| {
+            let stays = outranks(node, chunk);
+            if stays && size > MIN_CHUNK {
+                node.largest().set(node.largest().get().max(size));
+            }
+            stays
+        };
+        self.change(fit, chunk, stays_above, |tree| insert(fit, tree, chunk).map(Some))
     }
 
     #[inline(never)]
     pub fn remove(&mut self, fit: Fit, chunk: FreeChunk) -> Result<(), Fault> {
-        let root = self.root_for(chunk);
-        *root = remove(fit, *root, chunk)?;
+        let size = chunk.0.size();
+        let keeps_largest =
+            |node: FreeChunk| node != chunk && (size == MIN_CHUNK || node.largest().get() > size);
+        self.change(fit, chunk, keeps_largest, |tree| remove(fit, tree, chunk))
+    }
+
+    /// Goes towards `chunk` while `is_settled` holds, and rebuilds only the subtree there, which is
+    /// mostly a few nodes.
+    #[inline(always)]
+    fn change(
+        &mut self,
+        fit: Fit,
+        chunk: FreeChunk,
+        is_settled: impl Fn(FreeChunk) -> bool,
+        rebuild: impl FnOnce(Link) -> Result<Link, Fault>,
+    ) -> Result<(), Fault> {
+        let root = &mut self.roots[usize::from(chunk.0.size() > MIN_CHUNK)];
+        let (mut parent, mut tree) = (None, *root);
+        while let Some(node) = tree.filter(|&node| is_settled(node)) {
+            let side = Side::of(fit, chunk, node);
+            (parent, tree) = (Some((node, side)), child(node, side)?);
+        }
+        let tree = rebuild(tree)?;
+        match parent {
+            Some((node, side)) => side.link(&node).set(tree),
+            None => *root = tree,
+        }
         Ok(())
     }
 
@@ -56,14 +86,12 @@ impl Tree {
         }
         Ok(None)
     }
-
-    fn root_for(&mut self, chunk: FreeChunk) -> &mut Link {
-        &mut self.roots[usize::from(chunk.0.size() > MIN_CHUNK)]
-    }
 }
 
-fn key(fit: Fit, chunk: FreeChunk) -> (usize, Address) {
-    (if fit == Fit::First { 0 } else { chunk.0.size() }, chunk.0.address())
+/// One number, so that a comparison needs no branch.
+fn key(fit: Fit, chunk: FreeChunk) -> u128 {
+    let size = if fit == Fit::First { 0 } else { chunk.0.size() };
+    (size as u128) << u64::BITS | chunk.0.address().0 as u128
 }
 
 /// Whether `a` belongs nearer the root than `b`.
