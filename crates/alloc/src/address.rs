@@ -19,7 +19,7 @@ pub struct Address(pub usize);
 impl Address {
     /// Starts to fetch the cache line here. Any address will do.
     #[inline(always)]
-    pub(crate) fn prefetch_for_write(self) {
+    pub fn prefetch_for_write(self) {
         // The intrinsics for this are unstable, or fetch only for reading.
         // SAFETY: a prefetch changes nothing, and cannot fault.
         #[cfg(all(target_arch = "x86_64", not(miri)))]

@@ -6,6 +6,8 @@
 //!  offsets  for each address, its offset in its granule
 //! ```
 
+use std::ops::Range;
+
 use crate::address::Address;
 
 /// The offsets of one granule fill a cache line or two.
@@ -37,7 +39,7 @@ impl AddressList {
         self.offsets.push((address.0 % GRANULE) as u16);
     }
 
-    fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.offsets.len()
     }
 
@@ -48,16 +50,43 @@ impl AddressList {
         Address(granule * GRANULE + u64::from(self.offsets[index]))
     }
 
-    /// The last address that is not above `address`, with its index.
+    pub fn iter(&self) -> impl Iterator<Item = Address> {
+        let ends = self.runs.iter().skip(1).map(|run| run.place).chain([self.firsts.len()]);
+        let places = |(run, end): (&Run, usize)| (run.place..end).zip(run.granule..);
+        self.runs.iter().zip(ends).flat_map(places).flat_map(|(place, granule)| {
+            let offsets = &self.offsets[self.first_in(place)..self.first_in(place + 1)];
+            offsets.iter().map(move |&offset| Address(granule * GRANULE + u64::from(offset)))
+        })
+    }
+
     #[inline]
-    pub fn floor(&self, address: Address) -> Option<(usize, Address)> {
-        let (granule, offset) = (address.0 / GRANULE, (address.0 % GRANULE) as u16);
+    fn first_in(&self, place: usize) -> usize {
+        self.firsts.get(place).map_or(self.len(), |&first| first as usize)
+    }
+
+    /// The indices of the addresses in the granule of `address`.
+    #[inline]
+    fn around(&self, address: Address) -> Option<Range<usize>> {
+        let granule = address.0 / GRANULE;
         let number = self.runs.partition_point(|run| run.granule <= granule).checked_sub(1)?;
         let run = &self.runs[number];
         let end = self.runs.get(number + 1).map_or(self.firsts.len(), |next| next.place);
         let place = run.place + (granule - run.granule) as usize;
-        let [first, next] = [place, place + 1]
-            .map(|place| self.firsts.get(place.min(end)).map_or(self.len(), |&n| n as usize));
+        Some(self.first_in(place.min(end))..self.first_in((place + 1).min(end)))
+    }
+
+    /// Starts to fetch what a search for `address` will read.
+    #[inline]
+    pub fn prefetch(&self, address: Address) {
+        let offsets = &self.offsets[self.around(address).unwrap_or_default()];
+        offsets.first().into_iter().chain(offsets.last()).for_each(prefetch);
+    }
+
+    /// The last address that is not above `address`, with its index.
+    #[inline]
+    pub fn floor(&self, address: Address) -> Option<(usize, Address)> {
+        let (Range { start: first, end: next }, offset) =
+            (self.around(address)?, (address.0 % GRANULE) as u16);
         // Counting reads the lines side by side, where a search would wait for one after the other.
         let below = self.offsets[first..next].iter().filter(|&&other| other <= offset).count();
         let index = (first + below).checked_sub(1)?;
@@ -66,6 +95,12 @@ impl AddressList {
             _ => (index, address.align_down(GRANULE) + u64::from(self.offsets[index])),
         })
     }
+}
+
+/// Starts to bring `item` into the cache.
+#[inline]
+pub(crate) fn prefetch<T>(item: &T) {
+    clearheap_alloc::address::Address(std::ptr::from_ref(item).addr()).prefetch_for_write();
 }
 
 #[cfg(test)]
@@ -84,6 +119,7 @@ mod tests {
             plain.push(last);
         }
         assert!((0..plain.len()).all(|index| list.get(index) == plain[index]));
+        assert!(list.iter().eq(plain.iter().copied()));
         let near = plain.iter().flat_map(|&at| [at - 1, at, at + 1, at + GRANULE, at + (1 << 21)]);
         for address in near.chain([Address::NULL, Address(u64::MAX)]) {
             let index = plain.partition_point(|&other| other <= address).checked_sub(1);

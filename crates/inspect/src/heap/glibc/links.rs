@@ -3,12 +3,15 @@
 //! A list jumps all over the heap, so each step is a system call. Once those have cost as much as
 //! reading the whole heap in order would, that is done instead, and the chunks that look listed are
 //! kept in a small table. The table is only a cache: what it lacks is still read directly.
+//!
+//! Even in the table each step would wait for a cache miss. So an entry also names the one that
+//! comes some steps later, which is fetched meanwhile.
 
 use super::Glibc;
 use super::format::{ChunkAddress, Header};
 use super::segments::Shape;
 use crate::address::Address;
-use crate::address_list::AddressList;
+use crate::address_list::{AddressList, prefetch};
 use crate::heap::SizeWord;
 use crate::target::{Reader, Target};
 
@@ -16,6 +19,10 @@ use crate::target::{Reader, Target};
 const BYTES_PER_CALL: u64 = 4 << 10;
 /// Links are kept as distances in this unit, which reaches 16 GiB.
 const UNIT: i64 = 8;
+/// Steps that together take about as long as a cache miss.
+const LOOKAHEAD: usize = 6;
+/// An index that no table reaches.
+const NOWHERE: u32 = u32::MAX;
 
 /// A chunk on a list with `N` links, which are unmasked.
 #[derive(Clone, Copy)]
@@ -29,6 +36,16 @@ pub(super) struct Node<const N: usize> {
 struct Entry<const N: usize> {
     size: u16,
     distances: [i32; N],
+    /// The indices of the chunk that the first link leads to, and of the one `LOOKAHEAD` steps on.
+    next: u32,
+    ahead: u32,
+}
+
+impl<const N: usize> Entry<N> {
+    #[inline]
+    fn links(self, chunk: Address) -> [Address; N] {
+        self.distances.map(|distance| chunk + (i64::from(distance) * UNIT) as u64)
+    }
 }
 
 pub(super) struct Links<'a, const N: usize> {
@@ -39,6 +56,8 @@ pub(super) struct Links<'a, const N: usize> {
     calls_before_sweep: u64,
     chunks: AddressList,
     entries: Vec<Entry<N>>,
+    /// The chunk that follows the last one asked for, and its index.
+    expected: (Address, u32),
 }
 
 impl<'a, const N: usize> Links<'a, N> {
@@ -52,23 +71,31 @@ impl<'a, const N: usize> Links<'a, N> {
             calls_before_sweep,
             chunks: AddressList::default(),
             entries: Vec::new(),
+            expected: (Address::NULL, NOWHERE),
         }
     }
 
     #[inline]
     pub fn get(&mut self, chunk: ChunkAddress) -> Option<Node<N>> {
-        if let Some((index, found)) = self.chunks.floor(chunk.0)
-            && found == chunk.0
-        {
-            let Entry { size, distances } = self.entries[index];
-            let links = distances.map(|distance| chunk.0 + (i64::from(distance) * UNIT) as u64);
-            return Some(Node { size: size.into(), links });
+        let index = if chunk.0 == self.expected.0 { self.expected.1 } else { self.index(chunk.0) };
+        if let Some(&entry) = self.entries.get(index as usize) {
+            self.entries.get(entry.ahead as usize).into_iter().for_each(prefetch);
+            let links = entry.links(chunk.0);
+            self.expected = (links[0], entry.next);
+            return Some(Node { size: entry.size.into(), links });
         }
         self.calls_before_sweep = self.calls_before_sweep.wrapping_sub(1);
         if self.calls_before_sweep == 0 {
             self.sweep();
+            self.connect();
         }
         self.read(chunk)
+    }
+
+    #[inline]
+    fn index(&self, chunk: Address) -> u32 {
+        let found = self.chunks.floor(chunk).filter(|&(_, found)| found == chunk);
+        found.map_or(NOWHERE, |(index, _)| index as u32)
     }
 
     /// Reads one chunk from the target itself.
@@ -114,6 +141,23 @@ impl<'a, const N: usize> Links<'a, N> {
         }
     }
 
+    /// No step here waits for the one before, so their cache misses overlap.
+    #[cold]
+    fn connect(&mut self) {
+        let mut later = self.chunks.iter().enumerate().skip(2 * LOOKAHEAD);
+        for (index, chunk) in self.chunks.iter().enumerate() {
+            if let Some((index, chunk)) = later.next() {
+                self.chunks.prefetch(self.entries[index].links(chunk)[0]);
+            }
+            self.entries[index].next = self.index(self.entries[index].links(chunk)[0]);
+            self.entries[index].ahead = self.entries[index].next;
+        }
+        for index in (1..LOOKAHEAD).flat_map(|_| 0..self.chunks.len()) {
+            let ahead = self.entries.get(self.entries[index].ahead as usize);
+            self.entries[index].ahead = ahead.map_or(NOWHERE, |entry| entry.next);
+        }
+    }
+
     #[inline]
     fn entry(&self, chunk: ChunkAddress, size: u64, links: [u64; 2]) -> Option<Entry<N>> {
         let mut distances = [0; N];
@@ -123,6 +167,6 @@ impl<'a, const N: usize> Links<'a, N> {
                 .ok()
                 .filter(|_| bytes % UNIT == 0 && link != Address::NULL)?;
         }
-        Some(Entry { size: size.try_into().ok()?, distances })
+        Some(Entry { size: size.try_into().ok()?, distances, next: NOWHERE, ahead: NOWHERE })
     }
 }
