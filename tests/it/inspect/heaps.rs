@@ -77,7 +77,7 @@ fn glibc_with_other_settings() {
         churn_live(
             Malloc::Glibc
                 .command("churn.c")
-                .arg("1")
+                .args(["1", "small"])
                 .env("GLIBC_TUNABLES", format!("glibc.malloc.{tunables}")),
         );
     }
@@ -125,6 +125,13 @@ fn a_32_bit_program() {
 #[test]
 fn clearheap_with_several_threads() {
     churn_in_every_form(Malloc::Clearheap.command("churn.c").arg("2"));
+}
+
+#[test]
+fn blocks_that_another_thread_freed_are_not_in_use() {
+    for malloc in [Malloc::Glibc, Malloc::Clearheap] {
+        churn_live(malloc.command("churn.c").args(["2", "handover"]));
+    }
 }
 
 #[test]

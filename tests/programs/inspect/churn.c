@@ -1,4 +1,4 @@
-// churn THREADS [sbrk|no-brk|small|large]: fills every kind of bin, and prints mallinfo.
+// churn THREADS [sbrk|no-brk|small|large|handover]: fills every kind of bin, and prints mallinfo.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <malloc.h>
@@ -79,6 +79,11 @@ int main(int argc, char **argv) {
   }
   churn(0);
   pthread_barrier_wait(&done);
+
+  // Blocks that another thread frees take ways of their own.
+  for (uintptr_t thread = 1; thread <= threads && !strcmp(mode, "handover"); thread++) {
+    for (int i = 0; i < BLOCKS - 100; i++) free(blocks[thread][i]), blocks[thread][i] = NULL;
+  }
 
   struct wide_info info;
   if (wide) {
