@@ -41,3 +41,47 @@ pub fn is_standard(function: &str, source: &str) -> bool {
     NAMES.iter().any(|start| function.starts_with(start))
         || SOURCES.iter().any(|folder| source.contains(folder))
 }
+
+/// A library's function as programs spell it: without glibc's prefixes, or any arguments.
+pub fn plain_name(function: &str) -> String {
+    let mut name = function.trim_start_matches("__GI_").trim_start_matches('_');
+    for prefix in ["IO_", "new_", "libc_", "isoc99_", "isoc23_"] {
+        name = name.strip_prefix(prefix).unwrap_or(name);
+    }
+    let name = name.split('(').next().unwrap_or(name).replace("::__cxx11", "");
+    let name = name.trim_end_matches("_chk").trim_end_matches("_internal").trim_end_matches("_2_1");
+    if name.contains("operator") || name.starts_with('<') {
+        return name.rfind("operator").map_or(name, |at| &name[at..]).into();
+    }
+    let mut depth = 0_usize;
+    let is_outside = |&letter: &char| {
+        depth += usize::from(letter == '<');
+        let is_outside = depth == 0;
+        depth = depth.saturating_sub(usize::from(letter == '>'));
+        is_outside
+    };
+    name.chars().filter(is_outside).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn library_functions_go_by_the_names_that_programs_use() {
+        for (linked, spelled) in [
+            ("__GI__IO_puts", "puts"),
+            ("_IO_new_fopen", "fopen"),
+            ("__fopen_internal", "fopen"),
+            ("__printf_chk", "printf"),
+            (
+                "std::vector<int, std::allocator<int> >::push_back(int const&)",
+                "std::vector::push_back",
+            ),
+            ("std::ostream::operator<<(int)", "operator<<"),
+            ("operator new[](unsigned long)", "operator new[]"),
+        ] {
+            assert_eq!(plain_name(linked), spelled);
+        }
+    }
+}

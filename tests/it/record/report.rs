@@ -64,7 +64,7 @@ fn cpp_has_inlined_frames_and_its_library_is_looked_through() {
         ])
     );
     let text = recording.report(&["--by", "peak"]).success();
-    text.stdout_has("shop::vector<script>::add(long)  names.cpp:11  via std::vector<…>::push_back");
+    text.stdout_has("shop::vector<script>::add(long)  names.cpp:11  via std::vector::push_back");
 }
 
 #[test]

@@ -13,7 +13,6 @@ use crate::profile::{Measure, Profile};
 
 /// A function's name is shortened to about this many characters.
 const NAME_WIDTH: usize = 72;
-const VIA_WIDTH: usize = 40;
 const CHART_WIDTH: usize = 60;
 
 /// Writes the whole report, or the part for one measure.
@@ -87,7 +86,7 @@ fn section(out: &mut dyn Write, section: &Section) -> io::Result<()> {
     for Line { bytes, blocks, share, indent, name, place, via, is_site } in &section.lines {
         let mut frame = format!("{indent}{}  {place}", shorten(name, NAME_WIDTH));
         if let Some(via) = via {
-            frame += &format!("  via {}", shorten(via, VIA_WIDTH));
+            frame += &format!("  via {}", cut(via, NAME_WIDTH));
         }
         let style = if *is_site { BOLD } else { Style::new() };
         table.styled_row(style, [bytes, blocks, share, &printable(frame.as_bytes())]);

@@ -8,6 +8,7 @@ use serde::Serialize;
 use crate::profile::sites::{Branch, Extent, Sites};
 use crate::profile::threads::RECENT;
 use crate::profile::{Measure, Profile};
+use crate::runtime::plain_name;
 use crate::trace::{Amount, Ending, Process, Time};
 
 /// A time, as `--from` and `--to` take it.
@@ -86,7 +87,7 @@ impl Lines<'_> {
             indent: indent.into(),
             name: stacks[branch.call].name(),
             place: stacks[branch.call].place(),
-            via: branch.via.map(|via| stacks[via].name()),
+            via: branch.via.map(|via| plain_name(&stacks[via].name())),
             is_site: callee.is_none(),
             ..if is_repeat { Line::default() } else { self.figures(branch.amount) }
         });
