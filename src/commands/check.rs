@@ -150,6 +150,10 @@ impl Args {
             forgives_held: true,
             fault_context: FAULT_CONTEXT,
             leak_context: usize::MAX,
+            // Suppressions may name inlined calls.
+            skims_glibc: !self.full
+                && self.suppressions.is_empty()
+                && self.gen_suppressions.is_none(),
             stop_status: NonZeroU8::new(Status::Fault.code()).filter(|_| self.stop),
             ..Policy::default()
         })

@@ -97,6 +97,7 @@ fn policy(settings: &mut Settings) -> Result<Policy> {
         fault_context: FAULT_CONTEXT.min(settings.format.callers),
         leak_context: settings.leak_context.min(settings.format.callers),
         shows_start: settings.shows_start,
+        skims_glibc: false,
         skip: mem::take(&mut settings.skip),
         stop_status: faulty_status.filter(|_| settings.stops),
         faulty_status,

@@ -114,6 +114,10 @@ fn a_program_that_was_not_checked_to_its_end_is_never_called_clean() {
     let escaped = clearheap().args(["check", "env", "-i"]).arg(mistakes()).arg("lost").run();
     escaped.code(125).stderr_has("no verdict").stderr_lacks("no faults");
 
+    let mut script = clearheap();
+    script.args(["check", "sh", "-c", "\"$0\" killed; true"]).arg(mistakes());
+    script.run().success().stderr_has("not every process").stderr_has("gap:         mistakes (");
+
     let own = clearheap().arg("check").arg(compile("run/own_malloc.c", &["-rdynamic"])).run();
     own.code(125).stderr_has("a malloc of its own").stderr_lacks("no faults");
 }

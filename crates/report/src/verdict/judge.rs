@@ -33,6 +33,9 @@ pub struct Policy {
     pub leak_context: usize,
     /// Whether stacks go on below `main`.
     pub shows_start: bool,
+    /// Whether to go without glibc's lines and inlined calls. Where its debug package is installed,
+    /// they take five times as long to read as a small program takes to check.
+    pub skims_glibc: bool,
     /// The programs to say nothing about.
     pub skip: Skip,
     /// The status with which a process is ended at its first fault.
@@ -113,7 +116,8 @@ enum Ruling {
 impl<R: Reporter> Judge<R> {
     /// `launcher` is the process whose child is the program.
     pub fn new(policy: Policy, reporter: R, launcher: u32) -> Self {
-        let (namer, verdict) = (Namer::new(policy.shows_start), Verdict::default());
+        let (namer, verdict) =
+            (Namer::new(policy.shows_start, policy.skims_glibc), Verdict::default());
         Self { policy, reporter, namer, verdict, launcher, program: None, skipped: HashSet::new() }
     }
 

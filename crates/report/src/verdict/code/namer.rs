@@ -20,6 +20,8 @@ const MAX_OPEN_MODULES: usize = 64;
 pub struct Namer {
     /// Whether stacks go on below `main`.
     shows_start: bool,
+    /// Whether glibc's frames get only their functions' names.
+    skims_glibc: bool,
     resolver: Resolver,
     modules: HashMap<Module, Rc<Known>>,
 }
@@ -65,8 +67,8 @@ impl Loaded {
 }
 
 impl Namer {
-    pub fn new(shows_start: bool) -> Self {
-        Self { shows_start, ..Self::default() }
+    pub fn new(shows_start: bool, skims_glibc: bool) -> Self {
+        Self { shows_start, skims_glibc, ..Self::default() }
     }
 
     pub fn load(&mut self, loaded: &mut Loaded, module: &clearheap_wire::Module) {
@@ -128,8 +130,12 @@ impl Namer {
         }
 
         self.resolver.trim_to(MAX_OPEN_MODULES);
-        let mut frames =
-            self.resolver.resolve(&known.module, FileAddress(offset)).unwrap_or_default();
+        let name = known.module.name();
+        let is_glibc = name.starts_with("libc.so") || name.starts_with("ld-linux");
+        let mut frames = match self.skims_glibc && is_glibc {
+            true => Vec::new(),
+            false => self.resolver.resolve(&known.module, FileAddress(offset)).unwrap_or_default(),
+        };
         let outer = frames.pop().unwrap_or_default();
         let inlined = frames.into_iter().map(|frame| Code {
             role: Role::Inlined,
