@@ -26,6 +26,14 @@ fn the_status_is_the_programs_unless_errors_are_given_one() {
 }
 
 #[test]
+fn a_refused_address_is_an_error_even_in_a_quiet_log() {
+    memcheck("-q", "wild_read")
+        .stderr_has("Invalid read of size 8")
+        .stderr_has("General Protection");
+    memcheck("-q", "null_call").stderr_has("Jump to the invalid address");
+}
+
+#[test]
 fn each_process_has_its_own_status() {
     memcheck("--error-exitcode=9", "in_fork").success().stdout_has("child exited with 9");
     memcheck("--child-silent-after-fork=yes", "in_fork").stderr_lacks("Invalid write");

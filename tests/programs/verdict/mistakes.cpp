@@ -86,6 +86,10 @@ CASE(reachable) { kept = opaque((char *)malloc(7)); opaque(&kept); }
 
 CASE(null_write) { *opaque((volatile int *)0) = 1; }
 
+CASE(wild_read) { opaque(*opaque((volatile long *)0x4141414141414141)); }
+
+CASE(null_call) { opaque((void (*)())0)(); }
+
 CASE(in_thread) {
     pthread_t thread;
     pthread_create(&thread, 0, [](void *) -> void * { return stale_read(), nullptr; }, 0);

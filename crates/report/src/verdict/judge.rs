@@ -216,6 +216,8 @@ impl<R: Reporter> Judge<R> {
                 process.crash = Some(Crash {
                     signal: crash.signal as i32,
                     address: crash.address.map(|address| address.0 as u64),
+                    is_fault: crash.is_fault,
+                    is_jump: crash.is_jump,
                     writes: crash.writes,
                     size: Some(crash.size as u64).filter(|&size| size > 0),
                     event: name_event(namer, &hearing.loaded, crash.function, crash.event),

@@ -111,7 +111,10 @@ pub struct Block {
 /// A fatal signal.
 pub struct Crash {
     pub signal: i32,
-    /// The address that the processor refused.
+    /// Whether the processor raised it.
+    pub is_fault: bool,
+    pub is_jump: bool,
+    /// The address that the processor refused. It names none that no memory can have.
     pub address: Option<u64>,
     pub writes: Option<bool>,
     pub size: Option<u64>,
@@ -192,7 +195,7 @@ impl Crash {
     }
 
     pub fn is_refused_access(&self) -> bool {
-        self.signal == libc::SIGSEGV && self.address.is_some()
+        self.signal == libc::SIGSEGV && self.is_fault
     }
 
     /// `SIGSEGV`, or the like.

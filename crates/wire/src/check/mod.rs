@@ -162,6 +162,10 @@ records! {
     pub struct Crash<'a> {
         /// Its number.
         pub signal: u32,
+        /// Whether the processor raised it.
+        pub is_fault: bool,
+        /// Whether the program jumped to `address`. The stack is then the caller's.
+        pub is_jump: bool,
         /// The address that the processor refused, if it was the processor that raised the signal.
         pub address: Option<Address>,
         /// Whether the refused access was a write, if that is known.

@@ -140,7 +140,16 @@ fn report(info: &siginfo_t, context: &ucontext_t, is_fault: bool) {
         let (signal, frames) = (info.si_signo as u32, &mut Frames::new());
         let event = faults::call(origin, frames).event;
         let mut sender = sender();
-        sender.send(&Finding::Crash(Crash { signal, address, writes, size, function: "", event }));
+        sender.send(&Finding::Crash(Crash {
+            signal,
+            is_fault,
+            is_jump,
+            address,
+            writes,
+            size,
+            function: "",
+            event,
+        }));
         sender.wait();
     });
 }

@@ -132,14 +132,19 @@ pub fn lost(kind: LeakKind, amount: Amount) -> String {
 
 pub fn crash(crash: &Crash) -> String {
     let signal = crash.signal_name();
-    let access =
-        crash.writes.map_or("an access", |writes| if writes { "a write" } else { "a read" });
-    match crash.address.filter(|_| crash.is_refused_access()) {
+    let access = match crash.writes {
+        _ if crash.is_jump => "a jump to",
+        Some(true) => "a write at",
+        Some(false) => "a read at",
+        None => "an access at",
+    };
+    match crash.address {
+        _ if !crash.is_refused_access() => signal,
         Some(address @ ..0x1000) => {
-            format!("{signal}, from {access} at {address:#x} (a null pointer?)")
+            format!("{signal}, from {access} {address:#x} (a null pointer?)")
         }
-        Some(address) => format!("{signal}, from {access} at {address:#x}"),
-        None => signal,
+        Some(address) => format!("{signal}, from {access} {address:#x}"),
+        None => format!("{signal}, from an impossible or misaligned address (a wild pointer?)"),
     }
 }
 

@@ -26,7 +26,7 @@ use self::pattern::Pattern;
 pub(super) use self::pattern::glob;
 pub(super) use self::propose::Proposal;
 use super::LeakKinds;
-use super::code::{Role, Stack};
+use super::code::Stack;
 use super::model::{Crash, Fault, Leak};
 
 /// The entries of any number of files.
@@ -167,12 +167,7 @@ impl Leak {
 impl Crash {
     /// `None` unless the processor refused an address.
     pub(super) fn subject(&self) -> Option<Subject<'_>> {
-        let (address, stack) = (self.address?, &self.event.stack);
-        let at = stack.0.first().filter(|frame| frame.code.role != Role::Entry);
-        let kind = match at {
-            Some(frame) if frame.address == address => SubjectKind::Jump,
-            _ => SubjectKind::Access(self.size),
-        };
-        self.is_refused_access().then_some(Subject { kind, stack })
+        let kind = if self.is_jump { SubjectKind::Jump } else { SubjectKind::Access(self.size) };
+        self.is_refused_access().then_some(Subject { kind, stack: &self.event.stack })
     }
 }

@@ -69,7 +69,7 @@ impl<'a> Error<'a> {
             }
             _ => access(crash.writes == Some(true), crash.size.unwrap_or(0)),
         };
-        let more = vec![(nowhere(crash.address?), None)];
+        let more = Vec::from_iter(crash.address.map(|address| (nowhere(address), None)));
         Some(Self { kind, thread: crash.event.thread, what, leaked: None, subject, more })
     }
 
@@ -129,9 +129,10 @@ fn history(address: u64, block: &Block) -> Vec<(String, Option<&Stack>)> {
     }
 }
 
-/// What the kernel objected to, if it was an address.
+/// What the processor objected to, if it raised the signal.
 pub fn crash_event(crash: &Crash) -> Option<&'static str> {
-    crash.address.map(|_| match crash.signal {
+    crash.is_fault.then_some(match crash.signal {
+        libc::SIGSEGV if crash.address.is_none() => "General Protection Fault",
         libc::SIGSEGV => "Access not within mapped region",
         libc::SIGBUS => "Non-existent physical address",
         libc::SIGFPE => "Arithmetic exception",

@@ -217,7 +217,7 @@ impl Reporter for Memcheck {
             self.error(process.pid, &error);
         }
         let is_told = self.elements(process.pid, |xml, _| xml.crash(crash));
-        if !is_told && (self.is_chatty() || crash.address.is_some()) {
+        if !is_told && (self.is_chatty() || crash.is_fault) {
             self.lines(process.pid, |lines| lines.crash(crash));
         }
     }

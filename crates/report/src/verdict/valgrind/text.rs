@@ -112,8 +112,9 @@ impl<'a> Lines<'a> {
         self.line(format_args!(
             "Process terminating with default action of signal {number} ({name})"
         ));
-        if let (Some(event), Some(address)) = (crash_event(crash), crash.address) {
-            self.line(format_args!(" {event} at address {address:#X}"));
+        if let Some(event) = crash_event(crash) {
+            let place = crash.address.map(|address| format!(" at address {address:#X}"));
+            self.line(format_args!(" {event}{}", place.unwrap_or_default()));
         }
         self.stack(&crash.event.stack);
     }

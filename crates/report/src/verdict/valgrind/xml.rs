@@ -137,8 +137,8 @@ impl<'a> Elements<'a> {
             xml.leaf("tid", crash.event.thread);
             xml.leaf("signo", crash.signal);
             xml.leaf("signame", crash.signal_name());
-            if let (Some(event), Some(address)) = (crash_event(crash), crash.address) {
-                xml.leaf("event", event);
+            crash_event(crash).iter().for_each(|event| xml.leaf("event", event));
+            if let Some(address) = crash.address {
                 xml.leaf("siaddr", format_args!("{address:#X}"));
             }
             xml.stack(&crash.event.stack);
