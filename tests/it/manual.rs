@@ -1,4 +1,4 @@
-//! The README and the docs show only commands that exist, and output that they give.
+//! The README and the docs show only commands and links that exist, and output that is true.
 //!
 //! A page's `console` blocks run in one shell, in a folder with `examples/`. Spacing, addresses and
 //! the ids of processes and threads are not compared. `…` stands for any text in its line, or alone
@@ -40,6 +40,11 @@ impl Page {
     fn blocks(&self) -> impl Iterator<Item = (&str, &str)> {
         let fenced = self.text.split("\n```").skip(1).step_by(2);
         fenced.map(|block| block.split_once('\n').unwrap())
+    }
+
+    /// What lies between the fenced blocks.
+    fn prose(&self) -> impl Iterator<Item = &str> {
+        self.text.split("\n```").step_by(2)
     }
 
     fn examples(&self) -> Vec<Example<'_>> {
@@ -186,8 +191,7 @@ fn the_commands_name_real_subcommands_and_options() {
     let mut helps = BTreeMap::new();
     for page in Page::all() {
         let blocks = page.blocks().filter(|&(kind, _)| kind == "sh").map(|(_, block)| block);
-        let prose = page.text.split("\n```").step_by(2);
-        let quoted = prose.flat_map(|text| text.split('`').skip(1).step_by(2));
+        let quoted = page.prose().flat_map(|text| text.split('`').skip(1).step_by(2));
         for line in blocks.flat_map(str::lines).chain(quoted) {
             let Some(words) = line.strip_prefix("clearheap ") else { continue };
             let words = words.split([' ', '[', ']', '=']).filter(|word| !word.is_empty());
@@ -209,4 +213,28 @@ fn the_commands_name_real_subcommands_and_options() {
         }
     }
     assert!(helps.len() > 3);
+}
+
+#[test]
+fn the_links_lead_somewhere() {
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.replace(|letter: char| !letter.is_alphanumeric() && !"-_".contains(letter), "")
+    };
+    let mut broken = Vec::new();
+    for page in Page::all() {
+        let own = Path::new(ROOT).join(&page.name);
+        let links = page.prose().flat_map(|text| text.split("](").skip(1));
+        let links = links.filter_map(|rest| Some(rest.split_once(')')?.0));
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, section) = link.split_once('#').unwrap_or((link, ""));
+            let path = if file.is_empty() { own.clone() } else { own.with_file_name(file) };
+            let text = fs::read_to_string(&path).unwrap_or_default();
+            let mut headings = text.lines().filter(|line| line.starts_with('#'));
+            if !path.exists() || !(section.is_empty() || headings.any(|h| anchor(h) == section)) {
+                broken.push(format!("{}: {link}", page.name));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
 }
