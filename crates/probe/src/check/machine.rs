@@ -40,6 +40,17 @@ pub unsafe fn on_stack<F: FnOnce() -> usize>(top: Address, work: F) -> usize {
     result
 }
 
+#[inline(always)]
+pub fn prefetch(address: Address) {
+    // SAFETY: a prefetch changes nothing, and never faults.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("prefetcht0 [{}]", in(reg) address.0, options(nomem, nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        asm!("prfm pstl1keep, [{}]", in(reg) address.0, options(nomem, nostack, preserves_flags));
+    }
+}
+
 /// A frame that is about to run `pc`, with its registers in DWARF's order.
 pub fn frame(pc: u64, values: impl IntoIterator<Item = u64>) -> Registers {
     let mut registers = Registers::at(CodeAddress(pc as usize));

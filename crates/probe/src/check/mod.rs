@@ -48,11 +48,12 @@ use crate::{modules, watch};
 /// The checker's heap, with every call checked.
 pub struct Checked;
 
-/// Runs `work` in the checker, for a call of the program's to `entry`.
+/// Runs `work` in the checker, for a call of the program's to `entry`. `prepare` runs first, and
+/// says whether to take the call's stack.
 #[inline(always)]
 fn serve(
     entry: Entry,
-    is_traced: impl FnOnce() -> bool,
+    prepare: impl FnOnce() -> bool,
     work: impl FnOnce(&mut Call) -> Option<Address>,
 ) -> Option<Block> {
     let registers = &Registers::here();
@@ -63,7 +64,7 @@ fn serve(
             local.enter(
                 #[inline(always)]
                 move |thread| {
-                    let origin = match is_traced() {
+                    let origin = match prepare() {
                         true => thread.witness.origin(registers, entry),
                         false => thread.witness.untraced_free(),
                     };
@@ -202,10 +203,13 @@ impl Malloc for Checked {
     #[inline(always)]
     unsafe fn free(entry: Entry, address: Address) {
         if address != Address(0) {
-            // No leak needs the stack of a free, which is a third of the cost.
             serve(
                 entry,
-                || settings::level() != Level::Leaks,
+                move || {
+                    Cell::at(address).inspect(|cell| cell.prefetch());
+                    // No leak needs the stack of a free, which is a third of the cost.
+                    settings::level() != Level::Leaks
+                },
                 #[inline(always)]
                 move |call| {
                     if watch::may_hold(address) && watch::remove(address) {

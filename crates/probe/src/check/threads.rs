@@ -17,6 +17,7 @@ pub fn start() {
     );
 }
 
+#[inline(always)]
 pub fn is_alone() -> bool {
     // SAFETY: it is null, or libc's variable.
     unsafe { COUNT.load(Relaxed).as_ref() }.is_some_and(|count| count.load(Relaxed) <= 1)

@@ -7,11 +7,13 @@ mod quarantine;
 mod run;
 mod runs;
 
+use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
 use clearheap_alloc::address::{Address, Span};
 use clearheap_alloc::chunk::ALIGN;
 use clearheap_alloc::os::lock::RawLock;
+use clearheap_alloc::os::{Linux, System};
 use clearheap_malloc::Family;
 use clearheap_wire::check::Level;
 
@@ -22,7 +24,8 @@ use self::run::{MAX_LEAD, Run};
 use self::runs::RUNS;
 pub use self::runs::cells;
 use super::memory::units::{self, UNIT};
-use super::settings;
+use super::memory::{HUGE_PAGE, mix, use_huge_pages};
+use super::{machine, settings};
 
 /// The least redzone on each side of a large block.
 const LARGE_REDZONE: usize = 4096;
@@ -100,7 +103,7 @@ impl Cache {
         }
         let cell = self.take(Class::of(bytes))?;
         let block = Span::at((cell.span().start + lead).align_up(align), size);
-        if !cell.is_zeroed() {
+        if !cell.run.is_fresh.get() {
             // SAFETY: the cell is this thread's, and ends at a multiple of 16.
             unsafe { zero(Span::at(block.start, size.next_multiple_of(16))) };
         }
@@ -117,13 +120,22 @@ impl Cache {
         }
         let index = (claim.next_word - 1) * 64 + claim.bits.trailing_zeros() as usize;
         claim.bits &= claim.bits - 1;
-        Some(claim.run?.cell(index))
+        let run = claim.run?;
+        if claim.bits != 0 {
+            let next = run.cell(index / 64 * 64 + claim.bits.trailing_zeros() as usize);
+            next.prefetch();
+            machine::prefetch(next.span().end - 1);
+        }
+        Some(run.cell(index))
     }
 
     /// Puts a block that has been [dismissed](Cell::dismiss) in quarantine. `inspect` sees each cell
     /// that leaves it in turn, if the level is [`Level::Contents`].
     #[inline(always)]
     pub fn retire(&mut self, cell: Cell, block: Span, inspect: impl FnMut(Cell)) {
+        if block.len() >= HUGE_PAGE {
+            note_filling(cell, block);
+        }
         guard::dismiss(cell, block);
         let weight = weight(cell, block);
         if self.batch.is_none() {
@@ -181,11 +193,33 @@ impl Claim {
     }
 }
 
+/// Where a stack is noted if its last large block was filled. A large block never gets used pages,
+/// so its next ones had better get huge ones.
+fn filler(origin: Origin) -> &'static AtomicU32 {
+    static FILLERS: [AtomicU32; 64] = [const { AtomicU32::new(0) }; _];
+    &FILLERS[mix(origin.stack.0.into()) as usize % FILLERS.len()]
+}
+
+#[cold]
+fn note_filling(cell: Cell, block: Span) {
+    let Some(Tenant { allocated, .. }) = cell.tenant() else { return };
+    let is_filled = |eighths: usize| {
+        Linux::<false>.is_resident(block.start + block.len() / 8 * eighths) == Some(true)
+    };
+    let stack = if is_filled(3) && is_filled(7) { allocated.stack.0 } else { 0 };
+    filler(allocated).store(stack, Relaxed);
+}
+
 #[cold]
 fn allocate_large(Request { size, align, family, origin, grows }: Request) -> Option<Address> {
     let lead = align.max(LARGE_REDZONE);
     let spare = if grows { size / 8 } else { 0 } + LARGE_REDZONE;
-    let memory = units::map(size.checked_add(lead)?.checked_add(spare)?, align.max(UNIT))?;
+    let len = size.checked_add(lead)?.checked_add(spare)?;
+    let is_dense = size >= HUGE_PAGE && filler(origin).load(Relaxed) == origin.stack.0;
+    let memory = units::map(len, align.max(if is_dense { HUGE_PAGE } else { UNIT }))?;
+    if is_dense {
+        use_huge_pages(memory);
+    }
     let Some(run) = RUNS.lock().take_closed(None) else {
         unmap(memory);
         return None;

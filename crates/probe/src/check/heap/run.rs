@@ -19,6 +19,7 @@ use clearheap_malloc::Family;
 use super::class::{Class, RUN_LENGTHS};
 use crate::check::memory::{Stock, units};
 use crate::check::stacks::StackId;
+use crate::check::{machine, threads};
 
 /// What is left free at each end of a shared run.
 const MARGIN: usize = 128;
@@ -36,7 +37,7 @@ pub struct Run {
     records: &'static [Record],
     /// `None` if it holds one large block.
     pub class: Option<Class>,
-    /// Whether the cells that were never used hold zeros.
+    /// Whether the claimed cells hold zeros. Guarded as they are.
     pub is_fresh: Var<bool>,
     /// The run that was made before it.
     pub older: Option<&'static Run>,
@@ -207,9 +208,10 @@ impl Cell {
         &self.run.records[self.index]
     }
 
+    /// Starts to fetch its record, which is seldom in the processor's cache.
     #[inline(always)]
-    pub fn is_zeroed(self) -> bool {
-        self.run.is_fresh.get() && self.record().shape.load(Relaxed) == 0
+    pub fn prefetch(self) {
+        machine::prefetch(Address::of(self.record()));
     }
 
     #[inline(always)]
@@ -258,6 +260,11 @@ impl Cell {
     pub fn dismiss(self, origin: Origin) -> bool {
         let record = self.record();
         record.threads[1].store(origin.thread, Relaxed);
+        // A swap would wait for all earlier stores, many of which miss the cache.
+        if threads::is_alone() {
+            record.freed.store(origin.stack.0, Relaxed);
+            return true;
+        }
         !(1..StackId::LIMIT).contains(&record.freed.swap(origin.stack.0, Relaxed))
     }
 

@@ -81,6 +81,7 @@ impl Runs {
 
     /// Ends the claim on a run whose claimed cells are all used.
     pub fn unclaim(&mut self, run: &'static Run) {
+        run.is_fresh.set(false);
         change(run, |standing| standing.is_claimed = false);
         self.review(run);
     }

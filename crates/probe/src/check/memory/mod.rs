@@ -15,7 +15,7 @@ use rustix::mm::{Advice, madvise};
 pub use self::table::{Table, mix};
 use self::units::UNIT;
 
-const HUGE_PAGE: usize = 2 << 20;
+pub const HUGE_PAGE: usize = 2 << 20;
 
 /// A slice in a mapping of its own.
 pub struct Room<T> {
@@ -101,7 +101,7 @@ impl Stock {
     }
 }
 
-fn use_huge_pages(memory: Span) {
+pub fn use_huge_pages(memory: Span) {
     // SAFETY: the advice changes no contents. Without huge pages the checker is only slower.
     let _ = unsafe { madvise(memory.start.as_ptr(), memory.len(), Advice::LinuxHugepage) };
 }
