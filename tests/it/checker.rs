@@ -130,6 +130,13 @@ fn operators_and_exceptions() {
 }
 
 #[test]
+fn a_linked_in_runtime_is_no_mismatch() {
+    let plugin =
+        build("maker.cpp", &["-shared", "-fPIC", "-static-libstdc++", "-Wl,--exclude-libs,ALL"]);
+    run_cases("operators.cpp", &["-DPRIVATE_RUNTIME", plugin.to_str().unwrap()], &[]);
+}
+
+#[test]
 fn a_program_keeps_its_own_operators() {
     run_cases("operators.cpp", &["-DOWN_OPERATORS"], &[]);
 }

@@ -15,6 +15,15 @@ CASE(other_forms_lead_to_the_programs) {
     delete hide(new (std::nothrow) char);
     CHECK(own_calls == 4);
 }
+#elif defined PRIVATE_RUNTIME
+char *make();
+void destroy(char *);
+
+CASE(objects_cross_between_runtimes) {
+    delete hide(make());
+    destroy(new char);
+    FAULT("mismatched-free", delete hide(strdup("text")));
+}
 #else
 #define MISMATCH(...) FAULT("mismatched-free", __VA_ARGS__)
 

@@ -18,9 +18,14 @@ pub fn start() {
 }
 
 #[inline(always)]
-pub fn is_alone() -> bool {
+pub fn count() -> Option<usize> {
     // SAFETY: it is null, or libc's variable.
-    unsafe { COUNT.load(Relaxed).as_ref() }.is_some_and(|count| count.load(Relaxed) <= 1)
+    unsafe { COUNT.load(Relaxed).as_ref() }.map(|count| count.load(Relaxed) as usize)
+}
+
+#[inline(always)]
+pub fn is_alone() -> bool {
+    count().is_some_and(|count| count <= 1)
 }
 
 pub fn before_fork() {

@@ -291,7 +291,7 @@ choices! {
         CacheFull,
         /// A thread could not be stopped for a scan, so pointers in its registers were not seen.
         RunningThread,
-        /// A scan lacked memory or `/proc`, or interrupted the checker itself, and did not run.
+        /// A scan lacked memory or `/proc`, and did not run.
         NoScan,
     }
 

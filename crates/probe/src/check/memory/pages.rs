@@ -42,7 +42,7 @@ impl Pages {
             for (number, &entry) in (first..).zip(&*entries) {
                 let (start, entry) = (Address(number * page), u64::from_ne_bytes(entry));
                 let is_touched = entry & PRESENT_OR_SWAPPED != 0 && entry & GUARD == 0;
-                if if is_known { is_touched } else { is_readable(start) } {
+                if is_known && is_touched || !is_known && is_readable(start) {
                     visit(Span::at(start, page).overlap(span));
                 }
             }

@@ -18,15 +18,15 @@ use rustix::thread::futex::{self, Flags, Timespec};
 use rustix::thread::gettid;
 
 use crate::check::local::Local;
-use crate::check::machine;
 use crate::check::mask::{self, STOP_SIGNAL};
 use crate::check::memory::{Table, maps};
 use crate::check::signals::actions;
+use crate::check::{machine, threads};
 use crate::unwind::Registers;
 
 /// How long the scan sleeps before it looks at the threads that have not stopped.
 const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
-/// In pauses with no progress: how long it waits for a thread that blocks the signal, and for any.
+/// In pauses with no progress: how long it waits for a thread that is unlikely to stop, and for any.
 const PATIENCE: [u32; 2] = [100, 4000];
 
 /// The newest stopped thread, while the scan takes more.
@@ -163,7 +163,10 @@ impl World {
         });
         // Without a status, it has ended.
         let Some(blocked) = blocks else { return Progress::Done };
-        let is_hopeless = pauses >= PATIENCE[usize::from(blocked & mask::bit(STOP_SIGNAL) == 0)];
+        // One that glibc does not know of may be an emulator's.
+        let is_foreign = threads::count().is_some_and(|count| count <= self.threads().count() + 1);
+        let is_likely = blocked & mask::bit(STOP_SIGNAL) == 0 && !is_foreign;
+        let is_hopeless = pauses >= PATIENCE[usize::from(is_likely)];
         self.has_runaway |= is_hopeless;
         if is_hopeless { Progress::Done } else { Progress::Signalled }
     }
