@@ -124,7 +124,7 @@ fn run(workload: &Workload, way: &str, folder: &Path) -> Result<Run> {
 }
 
 /// A child's status, and the largest RSS in MiB of it and its descendants. The witness would itself
-/// be checked, so this is `ru_maxrss`, which is never below the harness's own few MiB.
+/// be checked, so this is `ru_maxrss`, which is never below the harness's own peak.
 fn wait_for(child: u32) -> io::Result<(i32, f64)> {
     let mut status = 0;
     // SAFETY: zeroes are a valid `rusage`, and the call writes only to it and to `status`.

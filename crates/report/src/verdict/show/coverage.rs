@@ -42,7 +42,12 @@ impl Coverage {
             true => coverage.checked.push("leaks"),
             false => coverage.unchecked.push("leaks"),
         }
-        coverage.unchecked.extend(["uninitialised values", "stack and global arrays"]);
+        coverage.unchecked.extend([
+            "uninitialised values",
+            "stack and global arrays",
+            // Such a child of `posix_spawn` is never heard of, and so cannot be named as a gap.
+            "any child that is static or has a cleared environment",
+        ]);
         coverage
     }
 }
