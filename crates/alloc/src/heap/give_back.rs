@@ -6,7 +6,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::{Heap, SharedArena, Tcache};
+use super::{Chunks, Heap, SharedArena, Tcache};
 use crate::address::{HUGE_PAGE, Span};
 use crate::observer::{Observer, Step, observe};
 use crate::os::System;
@@ -211,11 +211,10 @@ impl<S: System, O: Observer> Heap<S, O> {
         // Busy threads must not keep this one purging for ever.
         let wanted = wanted.min(shared.chunks.0.lock().arena.idle());
         let mut purged = 0;
-        while purged < wanted
-            && let _lending = shared.lending.lock()
-            && let Some(loan) =
-                self.with_chunks(shared, call, |c| c.arena.lend(wanted - purged, least, pad))
-        {
+        while purged < wanted {
+            let _lending = shared.lending.lock();
+            let lend = |c: &mut Chunks<O>| c.arena.lend(wanted - purged, least, pad);
+            let Some(loan) = self.with_chunks(shared, call, lend) else { break };
             loan.to_purge.into_iter().for_each(|pages| self.purge(pages));
             purged += loan.bytes();
             // SAFETY: `purge` leaves zeros.

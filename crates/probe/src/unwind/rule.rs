@@ -92,9 +92,8 @@ impl Pair {
     #[inline(never)]
     fn miss(&self, address: CodeAddress) -> Rule {
         let [newer, older] = &self.0;
-        if let (key, rule) = older.load()
-            && key == address
-        {
+        let (key, rule) = older.load();
+        if key == address {
             return rule;
         }
         // Code outside modules is not cached: a module may be loaded there without notice.
