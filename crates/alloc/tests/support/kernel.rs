@@ -98,6 +98,8 @@ struct State {
     /// For each call, how often it has been made, and which turns are to fail.
     made: [usize; Call::ALL.len()],
     failing: [Range<usize>; Call::ALL.len()],
+    /// An arena that went on in a mapping starts a new region if it comes back to the break.
+    break_ran_out: bool,
     has_failed: [bool; Call::ALL.len()],
     limit: Option<usize>,
 }
@@ -155,7 +157,8 @@ impl Kernel {
     pub fn is_stranded(&self, run: &Range<usize>) -> bool {
         let state = self.state();
         let is_troubled = state.foreign.bytes() > 0 || state.has_failed[Call::MoveBreak as usize];
-        let is_offcut = (is_troubled || run.start == state.break_start) && run.len() < MAX_OFFCUT;
+        let starts_region = is_troubled || state.break_ran_out || run.start == state.break_start;
+        let is_offcut = starts_region && run.len() < MAX_OFFCUT;
         state.from_break.covers(run)
             && (is_offcut || is_troubled && state.has_failed[Call::Map as usize])
     }
@@ -228,6 +231,7 @@ impl Kernel {
         let (old, page) = (state.break_end, self.machine.page);
         let new = old.checked_add(bytes)?;
         if new - state.break_start > self.machine.break_room {
+            state.break_ran_out = true;
             return None;
         }
         state.break_end = new;
