@@ -125,7 +125,7 @@ impl Setting {
             Self::MmapMax => ("mmap-max", c"CLEARHEAP_MMAP_MAX", ANY,
                 "How many chunks may have a mapping of their own"),
             Self::TrimThreshold => ("trim-threshold", c"CLEARHEAP_TRIM_THRESHOLD", ANY,
-                "Free bytes that may stay resident; all above are given back at once"),
+                "Free bytes that may stay resident; with more, all are given back at once"),
             Self::Perturb => ("perturb", c"CLEARHEAP_PERTURB", Values::UpTo(255),
                 "Fill freed blocks with this byte, and new ones with its complement"),
             Self::ArenaMax => ("arena-max", c"CLEARHEAP_ARENA_MAX", ANY,
