@@ -6,6 +6,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
+use super::huge::Pages;
 use super::{Chunks, Heap};
 use crate::address::{Address, HUGE_PAGE, Span};
 use crate::arena::MAX_CHUNK;
@@ -46,7 +47,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         request: Request,
     ) -> Result<bool, Fault> {
         let (page, footprint) = (chunks.arena.page, chunks.arena.footprint);
-        let is_huge = self.grows_huge(number, footprint, request.size);
+        let pages = self.pages_for(number, footprint, request.size);
         let pad = self.settings.top_pad().max((footprint / 16).min(MAX_STEP)).min(MAX_CHUNK);
         let mut obtain = |pad, unit: usize| {
             let by_break =
@@ -55,15 +56,16 @@ impl<S: System, O: Observer> Heap<S, O> {
                 by_break.or_else(|| self.map_region(chunks, request, pad, unit.max(GRANULE)))?;
             Some((memory, by_break.is_some()))
         };
-        let obtained =
-            obtain(pad, if is_huge { HUGE_PAGE } else { page }).or_else(|| obtain(0, page));
+        let obtained = obtain(pad, if pages == Pages::Huge { HUGE_PAGE } else { page })
+            .or_else(|| obtain(0, page));
         let Some((memory, by_break)) = obtained else { return Ok(false) };
         if self.page_map.prepare(&self.system, memory).is_none() {
             self.release_memory(&mut chunks.growth, memory);
             return Ok(false);
         }
         self.page_map.set_tags(memory, Tag::of_arena(number));
-        self.advise_arena(memory, request.size, is_huge);
+        // SAFETY: the memory is fresh, and not yet in the arena.
+        unsafe { self.advise_arena(memory, request.size, pages) };
         observe!(Step::Grew { arena: number, memory, by_break });
         // SAFETY: the memory is fresh, and is released only when the arena sheds it.
         unsafe { chunks.arena.add_memory(memory, true) }?;

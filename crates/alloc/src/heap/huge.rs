@@ -26,6 +26,15 @@ const DENSE_SAMPLES: usize = 2;
 /// Even then one large block in so many is a sample.
 const SAMPLE_EVERY: usize = 8;
 
+/// What an arena grows by.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pages {
+    Small,
+    /// Small ones in place of huge ones, to compare their prices.
+    SmallTimed,
+    Huge,
+}
+
 /// What has been seen of how the program fills large blocks. Races only blur it.
 pub(super) struct Density {
     /// The middle of a large block that got ordinary pages, or null.
@@ -47,25 +56,46 @@ impl<S: System, O: Observer> Heap<S, O> {
         !self.settings.is_on(Setting::NoHugePages) && self.system.page_size() == 4096
     }
 
-    /// Whether an arena of `footprint` bytes should grow by huge pages for a chunk of `size`.
-    pub(super) fn grows_huge(&self, number: u8, footprint: usize, size: usize) -> bool {
-        self.may_use_huge()
-            && (size <= MAX_SMALL || self.is_dense())
-            && self.may_have_huge(number, footprint)
+    /// The pages by which an arena of `footprint` bytes should grow for a chunk of `size`.
+    pub(super) fn pages_for(&self, number: u8, footprint: usize, size: usize) -> Pages {
+        let is_dense = self.may_use_huge() && (size <= MAX_SMALL || self.is_dense());
+        if !is_dense || !self.may_have_huge(number, footprint) {
+            Pages::Small
+        } else if self.huge_price.prefers_small(&self.system) {
+            Pages::SmallTimed
+        } else {
+            Pages::Huge
+        }
     }
 
     /// Advises on the memory that an arena has gained for a chunk of `size`.
-    pub(super) fn advise_arena(&self, memory: Span, size: usize, is_huge: bool) {
-        if is_huge {
-            self.advise(memory.whole(HUGE_PAGE), true);
-        } else if size > MAX_SMALL {
-            self.take_sample(Span::at(memory.start, memory.len().min(size) / 2));
+    ///
+    /// # Safety
+    /// It is fresh, and nobody else has it yet.
+    pub(super) unsafe fn advise_arena(&self, memory: Span, size: usize, pages: Pages) {
+        match pages {
+            Pages::Small if size > MAX_SMALL => {
+                self.take_sample(Span::at(memory.start, memory.len().min(size) / 2));
+            }
+            Pages::Small => {}
+            // SAFETY: the caller's promise.
+            Pages::SmallTimed => unsafe { self.huge_price.time_small(&self.system, memory) },
+            Pages::Huge => {
+                let huge = memory.whole(HUGE_PAGE);
+                self.advise(huge, true);
+                // SAFETY: the caller's promise.
+                if !huge.is_empty()
+                    && unsafe { self.huge_price.time_huge(&self.system, huge.start) }
+                {
+                    self.advise(Span { start: huge.start + HUGE_PAGE, end: huge.end }, false);
+                }
+            }
         }
     }
 
     /// Advises on a new mapping. One that is `zeroed` is often a table that stays sparse.
     pub(super) fn advise_mapping(&self, mapping: Span, zeroed: bool) {
-        if !self.may_use_huge() {
+        if !self.may_use_huge() || self.huge_price.is_paused(&self.system) {
             return;
         }
         let is_dense = self.is_dense() || mapping.len() >= GIANT;

@@ -26,6 +26,7 @@ mod free;
 mod give_back;
 mod grow;
 mod huge;
+mod huge_price;
 mod identify;
 pub(crate) mod mapped;
 mod refill;
@@ -40,6 +41,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 pub use self::figures::{ArenaFigures, BinFigures, Figures};
 use self::grow::Growth;
 use self::huge::Density;
+use self::huge_price::HugePrice;
 use self::mapped::{Mappings, Threshold};
 use self::threads::Threads;
 use crate::arena::Arena;
@@ -71,6 +73,7 @@ pub struct Heap<S, O = ()> {
     settings: Settings,
     threshold: Threshold,
     density: Density,
+    huge_price: HugePrice,
     /// When the present epoch ends, by [`System::now`].
     epoch: AtomicU64,
     /// How many threads are attached.
@@ -148,6 +151,7 @@ impl<S: System, O: Observer> Heap<S, O> {
             settings: Settings::new(),
             threshold: Threshold::new(),
             density: Density::new(),
+            huge_price: HugePrice::new(),
             epoch: AtomicU64::new(0),
             thread_count: Word::zero(),
             lanes: AtomicUsize::new(0),

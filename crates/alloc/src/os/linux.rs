@@ -59,6 +59,24 @@ unsafe impl<const USES_BREAK: bool> System for Linux<USES_BREAK> {
         time.tv_sec as u64 * 1000 + time.tv_nsec as u64 / 1_000_000
     }
 
+    // Each waits for the instructions before it, so that a fault is not timed before it is taken.
+    fn ticks(&self) -> Option<u64> {
+        // SAFETY: both are part of every x86-64, and touch no memory.
+        #[cfg(target_arch = "x86_64")]
+        let ticks = unsafe {
+            core::arch::x86_64::_mm_lfence();
+            core::arch::x86_64::_rdtsc()
+        };
+        // SAFETY: Linux lets programs read this counter.
+        #[cfg(target_arch = "aarch64")]
+        let ticks = unsafe {
+            let ticks;
+            core::arch::asm!("isb", "mrs {}, cntvct_el0", out(reg) ticks, options(nostack));
+            ticks
+        };
+        Some(ticks)
+    }
+
     fn random(&self) -> usize {
         // Early in boot the call fails, and the stack's randomised address has to do.
         let mut bytes = [0; size_of::<usize>()];

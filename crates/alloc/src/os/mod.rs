@@ -23,6 +23,11 @@ pub unsafe trait System: Sync {
     /// Milliseconds since some moment. It is never called under a lock.
     fn now(&self) -> u64;
 
+    /// A fine clock of any unit, which may be read under a lock. Without one, faults are not timed.
+    fn ticks(&self) -> Option<u64> {
+        None
+    }
+
     /// A number that a program cannot guess.
     fn random(&self) -> usize;
 
