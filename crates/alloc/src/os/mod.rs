@@ -1,10 +1,12 @@
 //! The edge of the heap: everything that it asks of the kernel and of libc.
 
+mod huge_price;
 pub(crate) mod linux;
 pub mod lock;
 pub mod message;
 pub mod weak;
 
+pub use self::huge_price::HugePrice;
 pub use self::linux::{Linux, keeping_errno};
 use crate::address::{Address, Span};
 

@@ -10,6 +10,7 @@ use core::ops::{Deref, DerefMut};
 use core::slice;
 
 use clearheap_alloc::address::{Address, Span};
+use clearheap_alloc::os::{HugePrice, Linux};
 use rustix::mm::{Advice, madvise};
 
 pub use self::table::{Table, mix};
@@ -92,12 +93,29 @@ impl Stock {
             self.rest = units::map(len.max(HUGE_PAGE), if is_dense { HUGE_PAGE } else { UNIT })?;
             self.mapped += self.rest.len();
             if is_dense {
-                use_huge_pages(self.rest);
+                // SAFETY: it was mapped just now.
+                unsafe { use_huge_pages_if_cheap(self.rest) };
             }
         }
         let piece = Span::at(self.rest.start, len);
         self.rest.start = piece.end;
         Some(piece)
+    }
+}
+
+/// # Safety
+/// `memory` is fresh, starts a huge page, and is the caller's alone.
+unsafe fn use_huge_pages_if_cheap(memory: Span) {
+    static PRICE: HugePrice = HugePrice::new();
+    let system = &Linux::<false>;
+    // SAFETY: the caller's promise.
+    unsafe {
+        if PRICE.prefers_small(system) {
+            PRICE.time_small(system, memory);
+        } else {
+            use_huge_pages(memory);
+            PRICE.time_huge(system, memory.start);
+        }
     }
 }
 

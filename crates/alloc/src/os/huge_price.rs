@@ -2,14 +2,14 @@
 //!
 //! Its fault is mostly ten times as cheap as those of its small pages. But a hypervisor may take
 //! free huge pages away from its guest, and a kernel may compact memory to find one, and then it is
-//! several times as dear. So a growing arena times a fault of each kind, and after a dear one it
+//! several times as dear. So a growing heap times a fault of each kind, and after a dear one it
 //! pauses its use of huge pages. Races only blur the figures.
 
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
+use super::System;
 use crate::address::{Address, HUGE_PAGE, Span};
-use crate::os::System;
 
 /// So many small faults are timed.
 const SAMPLE_PAGES: usize = 16;
@@ -20,24 +20,27 @@ const PAUSE: u64 = 32;
 /// A fault that seems dearer than this many times its small pages was interrupted.
 const MOST: u64 = 8;
 
-/// All in [`System::ticks`].
-pub(super) struct HugePrice {
+/// What has been seen of the faults, in [`System::ticks`].
+#[derive(Default)]
+pub struct HugePrice {
     /// Of faulting in a huge page's bytes as small pages. Zero until it is known.
     small: AtomicU64,
     pause_end: AtomicU64,
 }
 
 impl HugePrice {
+    /// Nothing is known yet.
     pub const fn new() -> Self {
         Self { small: AtomicU64::new(0), pause_end: AtomicU64::new(0) }
     }
 
+    /// Whether a huge page has lately been too dear.
     pub fn is_paused(&self, system: &impl System) -> bool {
         let end = self.pause_end.load(Relaxed);
         end != 0 && system.ticks().is_some_and(|now| now < end)
     }
 
-    /// Whether an arena should take small pages for now, and time them.
+    /// Whether to take small pages for now, and time them.
     pub fn prefers_small(&self, system: &impl System) -> bool {
         self.is_paused(system) || self.small.load(Relaxed) == 0 && system.ticks().is_some()
     }
