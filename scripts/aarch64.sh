@@ -55,7 +55,8 @@ for kib in "${page_sizes[@]}"; do
   $qemu "$dir/page-kib" || seen=$?
   [ "${seen:-}" = "$kib" ] || die "this qemu does not emulate $kib KiB pages"
 
-  PATH=$cross_path cargo test --quiet --locked --release --package clearheap-alloc \
+  # The unit tests race threads under a simulated scheduler, which is the same on every processor.
+  PATH=$cross_path cargo test --quiet --locked --release --package clearheap-alloc --test heap \
     --target $TARGET --target-dir "$dir/tests" --config "target.$TARGET.linker='$CROSS-gcc'" \
     --config "target.$TARGET.runner='$qemu'" || failed+=("$kib KiB (clearheap-alloc)")
 
