@@ -83,8 +83,8 @@ impl<S: System, O: Observer> Heap<S, O> {
             Pages::Huge => {
                 let huge = memory.whole(HUGE_PAGE);
                 self.advise(huge, true);
-                // SAFETY: the caller's promise.
                 if !huge.is_empty()
+                    // SAFETY: the caller's promise.
                     && unsafe { self.huge_price.time_huge(&self.system, huge.start) }
                 {
                     self.advise(Span { start: huge.start + HUGE_PAGE, end: huge.end }, false);
