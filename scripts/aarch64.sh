@@ -56,7 +56,9 @@ for kib in "${page_sizes[@]}"; do
   [ "${seen:-}" = "$kib" ] || die "this qemu does not emulate $kib KiB pages"
 
   # The unit tests race threads under a simulated scheduler, which is the same on every processor.
-  PATH=$cross_path cargo test --quiet --locked --release --package clearheap-alloc --test heap \
+  # Printing a backtrace crashes under qemu's large pages, and some tests panic on purpose.
+  RUST_BACKTRACE=0 PATH=$cross_path cargo test --quiet --locked --release \
+    --package clearheap-alloc --test heap \
     --target $TARGET --target-dir "$dir/tests" --config "target.$TARGET.linker='$CROSS-gcc'" \
     --config "target.$TARGET.runner='$qemu'" || failed+=("$kib KiB (clearheap-alloc)")
 

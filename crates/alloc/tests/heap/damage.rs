@@ -66,8 +66,10 @@ impl Memory for Reader<'_> {
 fn each_kind_of_damage_is_named() {
     let rig: Rig = Rig::new(Kernel::new(Machine::PLAIN));
     let (thread, uncached) = (rig.attach(), rig.unattached());
+    // The idle chunk has to hold a whole page, of any size.
+    thread.set(Setting::MmapThreshold, 512 * KIB);
     // Each block has one above it that stays in use.
-    let [used, fast, binned, idle, cached] = [2000, 24, 3000, 100 * KIB, 500].map(|size| {
+    let [used, fast, binned, idle, cached] = [2000, 24, 3000, 200 * KIB, 500].map(|size| {
         let live = thread.malloc(size);
         thread.malloc(2000);
         live
