@@ -10,7 +10,9 @@ use super::stack::{Limits, MAX_CAPACITY, Stack};
 const SMALL_CAPACITY: usize = 7;
 /// The bytes that a stack may hold merely to share a lock's cost among a batch.
 const BATCH_BYTES: usize = 16 << 10;
+/// The most blocks in one refill. Half as many left threads that only allocate waiting for locks.
 const MAX_BATCH: usize = 128;
+/// The most capacity that passes to a new thread: enough for a short one to start with few misses.
 const MAX_INHERITED: usize = 31;
 /// The room that each miss earns a medium class. So the budget goes where it saves most misses,
 /// and not to the largest blocks.
