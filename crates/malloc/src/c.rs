@@ -35,7 +35,7 @@ pub fn malloc<M: Malloc>(size: usize) -> *mut c_void {
     if !M::IS_PLAIN {
         return or_enomem(M::allocate(Entry::Malloc, size, ALIGN));
     }
-    M::Heap::allocate_cached(size)
+    M::Heap::allocate_cached(size, ALIGN)
         .map_or_else(|| after_miss::<M>(size), |block| block.address().as_ptr())
 }
 

@@ -1,4 +1,5 @@
-//! C++'s `operator new` and `operator delete`, for a [`Malloc`] that has to tell them from `malloc`.
+//! C++'s `operator new` and `operator delete`. The runtime's would reach `malloc` too, but by up to
+//! three more jumps, and the checker could not tell which was called.
 //!
 //! An operator jumps to its next definition, mostly the C++ runtime's, for all that Rust cannot do:
 //! when memory has run out, and the new-handler or an exception is due; and when the program has
@@ -14,8 +15,10 @@ use clearheap_alloc::address::Address;
 use clearheap_alloc::chunk::ALIGN;
 use clearheap_alloc::os::keeping_errno;
 use clearheap_alloc::os::message::die;
+use clearheap_alloc::process::ProcessHeap;
 use clearheap_alloc::weak;
 
+use crate::module::find;
 use crate::{Entry, Malloc};
 
 /// For each [`Entry`], the definition that always stands in for it, or null.
@@ -24,15 +27,18 @@ pub static STAND_INS: [AtomicPtr<c_void>; Entry::ALL.len()] =
     [const { AtomicPtr::new(null_mut()) }; _];
 static IS_SETTLED: AtomicBool = AtomicBool::new(false);
 static IS_BYPASSED: AtomicBool = AtomicBool::new(false);
+static ARE_UNWANTED: AtomicBool = AtomicBool::new(false);
+/// Whether the operators are known to have no stand-ins.
+static IS_DIRECT: AtomicBool = AtomicBool::new(false);
 
 /// Whether some operators' blocks come and go through `malloc` and `free`.
 pub fn is_bypassed() -> bool {
     IS_BYPASSED.load(Relaxed)
 }
 
-fn find(scope: *mut c_void, name: &CStr) -> *mut c_void {
-    // SAFETY: `scope` is a handle, or one of the two pseudo-handles.
-    unsafe { libc::dlsym(scope, name.as_ptr()) }
+/// Whether the operators are exported only for speed, by a program that started with no use for them.
+pub(crate) fn are_unwanted() -> bool {
+    ARE_UNWANTED.load(Relaxed)
 }
 
 /// The module that has `address`, and whether it only has a stub there for another's function.
@@ -64,18 +70,23 @@ pub fn rival(entry: Entry) -> Option<Address> {
 #[cold]
 pub fn settle<M: Malloc>() {
     let runtime = weak!("_ZSt15get_new_handlerv");
-    if !IS_SETTLED.load(Relaxed) && !runtime.is_null() {
+    if runtime.is_null() {
+        ARE_UNWANTED.store(M::IS_PLAIN, Relaxed);
+    } else if !IS_SETTLED.load(Relaxed) {
         let next = |entry: Entry| find(libc::RTLD_NEXT, entry.c_name());
-        let operators = || Entry::ALL.into_iter().filter(|entry| entry.is_operator());
         // Another malloc's operators would bypass this one altogether.
         let has_own = || {
             let home = |address| module_of(address).map(|(module, _)| module);
-            let others = [runtime, next(Entry::Malloc)].map(home);
-            !others.contains(&home(next(Entry::New))) || operators().any(|it| rival(it).is_some())
+            let new = home(next(Entry::New));
+            new != home(runtime) && new != home(next(Entry::Malloc))
+                || Entry::operators().any(|it| rival(it).is_some())
         };
-        if !M::sees_operators() || has_own() {
+        let serves = if M::IS_PLAIN { rival(Entry::Malloc).is_none() } else { M::sees_operators() };
+        if serves && !has_own() {
+            IS_DIRECT.store(true, Relaxed);
+        } else {
             IS_BYPASSED.store(true, Relaxed);
-            operators().for_each(|entry| STAND_INS[entry as usize].store(next(entry), Relaxed));
+            Entry::operators().for_each(|it| STAND_INS[it as usize].store(next(it), Relaxed));
         }
     }
     IS_SETTLED.store(true, Release);
@@ -112,11 +123,44 @@ pub unsafe extern "C" fn serve<M: Malloc>(
         unsafe { M::free(seen_as(Entry::Free), Address(first)) };
         return jump(null_mut());
     }
-    let align = if entry >= Entry::NewAligned { second } else { ALIGN };
-    let align = Some(align).filter(|align| align.is_power_of_two());
-    match align.and_then(|align| M::allocate(seen_as(Entry::Malloc), first, align)) {
+    match alignment(entry, second)
+        .and_then(|align| M::allocate(seen_as(Entry::Malloc), first, align))
+    {
         Some(block) => Outcome { result: block.address(), jump: null_mut() },
         None => jump(runtimes(entry)),
+    }
+}
+
+/// The alignment that a form of `new` is asked for, if it is valid.
+#[inline(always)]
+fn alignment(entry: Entry, second: usize) -> Option<usize> {
+    if entry >= Entry::NewAligned {
+        Some(second).filter(|it| it.is_power_of_two())
+    } else {
+        Some(ALIGN)
+    }
+}
+
+/// The fast path of an operator: its result, if it needs no help from [`serve`].
+///
+/// # Safety
+/// As for [`serve`].
+#[doc(hidden)]
+#[inline(always)]
+pub unsafe fn serve_directly<M: Malloc>(
+    first: usize,
+    second: usize,
+    entry: Entry,
+) -> Option<MaybeUninit<Address>> {
+    if !(M::IS_PLAIN && IS_DIRECT.load(Relaxed)) {
+        None
+    } else if entry >= Entry::Delete {
+        // SAFETY: the caller's promise.
+        unsafe { M::Heap::free(Address(first)) };
+        Some(MaybeUninit::uninit())
+    } else {
+        let block = M::Heap::allocate_cached(first, alignment(entry, second)?)?;
+        Some(MaybeUninit::new(block.address()))
     }
 }
 
@@ -128,7 +172,8 @@ fn runtimes(entry: Entry) -> *mut c_void {
         |name: &CStr| unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
     let loaded =
         [c"libstdc++.so.6", c"libc++.so.1"].into_iter().map(open).filter(|it| !it.is_null());
-    let mut found = loaded.chain([libc::RTLD_NEXT]).map(|scope| find(scope, entry.c_name()));
+    let mut found =
+        [libc::RTLD_NEXT].into_iter().chain(loaded).map(|scope| find(scope, entry.c_name()));
     // If a new-handler makes room, the block will come from `malloc`.
     // SAFETY: that is the type of `std::get_new_handler`.
     let get_handler: Option<extern "C" fn() -> usize> =
@@ -151,9 +196,20 @@ macro_rules! export_operators {
         $crate::with_operators!($crate::export_operators, @each $malloc;);
     };
     (@each $malloc:ty; $($entry:ident $name:literal)*) => {$(const _: () = {
+        type Result = ::core::mem::MaybeUninit<$crate::alloc::address::Address>;
+
+        // The last call is a jump in an optimised build, so no exception meets this frame.
         #[unsafe(export_name = $name)]
+        unsafe extern "C" fn operator(first: usize, second: usize, third: usize) -> Result {
+            // SAFETY: these are the operator's arguments, and whatever the registers hold past them.
+            unsafe {
+                $crate::cxx::serve_directly::<$malloc>(first, second, $crate::Entry::$entry)
+                    .unwrap_or_else(|| serve_or_jump(first, second, third))
+            }
+        }
+
         #[unsafe(naked)]
-        unsafe extern "C" fn operator() {
+        unsafe extern "C" fn serve_or_jump(_: usize, _: usize, _: usize) -> Result {
             #[cfg(target_arch = "x86_64")]
             ::core::arch::naked_asm!(
                 ".cfi_startproc",

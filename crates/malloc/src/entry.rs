@@ -87,7 +87,11 @@ pub enum Family {
 }
 
 impl Entry {
-    pub(crate) fn is_operator(self) -> bool {
+    pub(crate) fn operators() -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().filter(|entry| entry.is_operator())
+    }
+
+    fn is_operator(self) -> bool {
         self >= Self::New
     }
 

@@ -208,7 +208,7 @@ macro_rules! abort_on_panic {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! plain_library {
-    ($register:expr) => {
+    ($register:expr, $start:expr) => {
         $crate::alloc::process_heap! {
             struct Plain;
             uses_break: true, observer: (), symbol: "clearheap_tcache", start: $register,
@@ -217,6 +217,10 @@ macro_rules! plain_library {
         impl $crate::Malloc for Plain {
             type Heap = Self;
             const IS_PLAIN: bool = true;
+
+            fn start() {
+                $start
+            }
         }
 
         $crate::export_malloc!(Plain);
@@ -228,8 +232,9 @@ macro_rules! plain_library {
 #[macro_export]
 macro_rules! shared_library {
     () => {
-        $crate::plain_library!($crate::life::register_first);
+        $crate::plain_library!($crate::life::register_first, $crate::cxx::settle::<Self>());
         $crate::export_register_atfork!(Plain);
+        $crate::export_operators!(Plain);
         $crate::export_dlopen!();
     };
 }
@@ -238,7 +243,7 @@ macro_rules! shared_library {
 #[macro_export]
 macro_rules! static_library {
     () => {
-        $crate::plain_library!($crate::alloc::process::ForkHandlers::register);
+        $crate::plain_library!($crate::alloc::process::ForkHandlers::register, ());
         $crate::define_pthread_atfork!(Plain);
     };
 }

@@ -6,10 +6,11 @@
 
 pub mod c;
 pub mod cxx;
-pub mod deep_bind;
 mod entry;
 pub mod exports;
 pub mod life;
+mod module;
+pub mod plugins;
 mod stats;
 pub mod tuning;
 

@@ -41,6 +41,7 @@ cases! {
     new_handler.cpp: EVERY_WAY,
     oom_recovery.c: EVERY_WAY,
     partial_new.cpp: EVERY_WAY,
+    plugin_new.c: PRELOADED,
     plugin_reload.cpp: WITH_SHARED_LIBC,
     producer_consumer.c: PRELOADED,
     realloc_growth.c: PRELOADED,

@@ -34,21 +34,14 @@ impl From<Allocated> for Found {
 }
 
 impl<S: System, O: Observer> Heap<S, O> {
-    /// The fast path: a block of a hot size, if `tcache` has one.
+    /// The fast path: a block of a hot size, if `tcache` has one. `align` is a power of two.
     #[inline(always)]
-    pub fn allocate_cached(&self, tcache: &Tcache, size: usize) -> Option<Block> {
-        self.pop(tcache, Class::hot_for(size)?, ALIGN)
-    }
-
-    /// The fast path for an alignment, a power of two, above the usual.
-    #[inline(always)]
-    pub fn allocate_cached_aligned(
-        &self,
-        tcache: &Tcache,
-        size: usize,
-        align: usize,
-    ) -> Option<Block> {
-        self.pop(tcache, Class::aligned_slot_for(size, align)?, align)
+    pub fn allocate_cached(&self, tcache: &Tcache, size: usize, align: usize) -> Option<Block> {
+        if align <= ALIGN {
+            self.pop(tcache, Class::hot_for(size)?, ALIGN)
+        } else {
+            self.pop(tcache, Class::aligned_slot_for(size, align)?, align)
+        }
     }
 
     /// A block of `size` bytes, aligned to `align`, which is a power of two.

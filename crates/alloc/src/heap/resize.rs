@@ -59,8 +59,7 @@ impl<S: System, O: Observer> Heap<S, O> {
             Some(new) => new,
             None => {
                 let allocate = |size| self.allocate(tcache, size, align);
-                let cached =
-                    (align <= ALIGN).then(|| self.allocate_cached(tcache, roomy)).flatten();
+                let cached = self.allocate_cached(tcache, roomy, align);
                 let Some(new) = cached.or_else(|| allocate(roomy)).or_else(|| allocate(size))
                 else {
                     return (size <= old).then_some(block);

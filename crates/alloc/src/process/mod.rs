@@ -15,7 +15,6 @@ use core::sync::atomic::{AtomicBool, AtomicU32};
 pub use self::environment::{Environment, mallopt_setting};
 pub use self::fork::ForkHandlers;
 use crate::address::{Address, Block};
-use crate::chunk::ALIGN;
 use crate::heap::{Heap, Tcache};
 use crate::observer::Observer;
 use crate::os::System;
@@ -137,8 +136,8 @@ pub unsafe trait ProcessHeap: Sized + 'static {
 
     /// The fast path alone: a block from the thread's tcache.
     #[inline(always)]
-    fn allocate_cached(size: usize) -> Option<Block> {
-        Self::HEAP.allocate_cached(current::<Self>(), size)
+    fn allocate_cached(size: usize, align: usize) -> Option<Block> {
+        Self::HEAP.allocate_cached(current::<Self>(), size, align)
     }
 
     /// See [`Heap::allocate`].
@@ -148,7 +147,7 @@ pub unsafe trait ProcessHeap: Sized + 'static {
         extern "C" fn slowly<P: ProcessHeap>(size: usize, align: usize) -> Option<Block> {
             P::with_tcache(|tcache| P::HEAP.allocate(tcache, size, align))
         }
-        cached::<Self>(size, align).or_else(|| slowly::<Self>(size, align))
+        Self::allocate_cached(size, align).or_else(|| slowly::<Self>(size, align))
     }
 
     /// See [`Heap::allocate_zeroed`].
@@ -158,7 +157,9 @@ pub unsafe trait ProcessHeap: Sized + 'static {
         extern "C" fn slowly<P: ProcessHeap>(size: usize, align: usize) -> Option<Block> {
             P::with_tcache(|tcache| P::HEAP.allocate_zeroed(tcache, size, align))
         }
-        let Some(block) = cached::<Self>(size, align) else { return slowly::<Self>(size, align) };
+        let Some(block) = Self::allocate_cached(size, align) else {
+            return slowly::<Self>(size, align);
+        };
         // SAFETY: the block is new, and that large.
         unsafe { block.as_non_null().write_bytes(0, size) };
         Some(block)
@@ -278,15 +279,6 @@ fn set_current<P: ProcessHeap>(tcache: &Tcache) {
 /// The address of the thread's word, which no other living thread shares.
 fn identity<P: ProcessHeap>() -> Address {
     Address::of(P::tls_address())
-}
-
-#[inline(always)]
-fn cached<P: ProcessHeap>(size: usize, align: usize) -> Option<Block> {
-    if align <= ALIGN {
-        P::allocate_cached(size)
-    } else {
-        P::HEAP.allocate_cached_aligned(current::<P>(), size, align)
-    }
 }
 
 fn tid() -> i32 {

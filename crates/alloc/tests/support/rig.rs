@@ -93,11 +93,7 @@ impl<O: Observer> Thread<'_, O> {
     #[track_caller]
     pub fn allocate(&self, size: usize, align: usize) -> Option<Live> {
         let heap = &self.rig.heap;
-        let cached = if align <= ALIGN {
-            heap.allocate_cached(self.tcache, size)
-        } else {
-            heap.allocate_cached_aligned(self.tcache, size, align)
-        };
+        let cached = heap.allocate_cached(self.tcache, size, align);
         let block = cached.or_else(|| heap.allocate(self.tcache, size, align))?;
         Some(self.admit(block, size, align))
     }

@@ -81,9 +81,8 @@ impl<'heap> Program<'heap> {
         // SAFETY: `given` has been taken from the blocks in use.
         let result = unsafe {
             match (given, request) {
-                (None, Some(size)) => (align == ALIGN)
-                    .then(|| heap.allocate_cached(tcache, size))
-                    .flatten()
+                (None, Some(size)) => heap
+                    .allocate_cached(tcache, size, align)
                     .or_else(|| heap.allocate(tcache, size, align)),
                 (Some(block), Some(size)) => heap.reallocate(tcache, block, size, ALIGN),
                 (Some(block), None) => {

@@ -156,11 +156,7 @@ impl<'heap> Run<'heap> {
             // SAFETY: the block has just left the table of those in use.
             unsafe { heap.reallocate(tcache, old, size, ALIGN) }
         } else {
-            let cached = match align {
-                ALIGN => heap.allocate_cached(tcache, size),
-                _ => heap.allocate_cached_aligned(tcache, size, align),
-            };
-            cached.or_else(|| heap.allocate(tcache, size, align))
+            heap.allocate_cached(tcache, size, align).or_else(|| heap.allocate(tcache, size, align))
         };
         let Some(block) = block else {
             self.refused = Some(allocation.size);
