@@ -1,6 +1,6 @@
 //! Finding a block.
 
-use super::{Chunks, HIT, Heap, MISS, SharedArena, Tcache, warm};
+use super::{Chunks, Heap, SharedArena, Tcache};
 use crate::address::{Block, Span};
 use crate::arena::hole::Request;
 use crate::arena::{Allocated, MAX_CHUNK};
@@ -10,6 +10,7 @@ use crate::observer::{Observer, Place, Step, observe};
 use crate::os::System;
 use crate::os::message::Call;
 use crate::parts::class::{Class, Kind};
+use crate::parts::heat::{HIT, MISS};
 use crate::parts::tcache::Miss;
 
 /// A block, of which whatever lies in `clean` holds zeros.
@@ -77,6 +78,25 @@ impl<S: System, O: Observer> Heap<S, O> {
 
     #[inline(always)]
     fn find(&self, tcache: &Tcache, size: usize, align: usize, zeroed: bool) -> Option<Found> {
+        match self.borrow(tcache, size, align) {
+            Some(block) => Some(block.into()),
+            None => self.find_anew(tcache, size, align, zeroed),
+        }
+    }
+
+    /// For a medium size whose stack is empty, a block from one of the next larger classes. That
+    /// spares the arena a visit, and uses memory that would lie idle. But both sizes must be hot, or
+    /// blocks that stay could each take the place of a larger one.
+    #[inline(always)]
+    fn borrow(&self, tcache: &Tcache, size: usize, align: usize) -> Option<Block> {
+        let class =
+            Class::hot_for(size).filter(|it| it.kind() == Kind::Medium && align <= ALIGN)?;
+        let (lender, heat) = (tcache.lender(class)?, &self.arena(tcache.arena.get())?.heat);
+        (heat.is_hot(class) && heat.is_hot(lender)).then(|| self.pop(tcache, lender, ALIGN))?
+    }
+
+    #[inline(never)]
+    fn find_anew(&self, tcache: &Tcache, size: usize, align: usize, zeroed: bool) -> Option<Found> {
         if size > MAX_CHUNK || align > MAX_CHUNK {
             return None;
         }
@@ -100,7 +120,7 @@ impl<S: System, O: Observer> Heap<S, O> {
             return Some(block.into());
         }
         let heat = &self.heat[slots.index()];
-        let warm = |weight| self.settings.uses_slabs() && warm(heat, weight);
+        let warm = |weight| self.settings.uses_slabs() && heat.warm(weight);
         if warm(0)
             && let Some(block) = self.refill(tcache, slots, align)
         {
@@ -129,17 +149,20 @@ impl<S: System, O: Observer> Heap<S, O> {
         let mut request = Request { size: chunk::size_for(size), align };
         if let Some(class) = Class::hot_for(size)
             && class.kind() == Kind::Medium
-            && warm(&self.heat[class.index()], 0)
+            && let Some(own) = self.arena_of(tcache)
         {
             if let Some(block) = self.pop(tcache, class, align) {
                 return Some(block.into());
             }
-            self.adapt(tcache, class, Miss::Empty);
-            request.size = class.size();
-            if align == ALIGN
-                && let Some(found) = self.refill_medium(tcache, class)
-            {
-                return Some(found.into());
+            own.heat.allocated(class, 1);
+            if own.heat.is_hot(class) {
+                self.adapt(tcache, class, Miss::Empty);
+                request.size = class.size();
+                if align == ALIGN
+                    && let Some(found) = self.refill_medium(tcache, own, class)
+                {
+                    return Some(found.into());
+                }
             }
         }
         self.find_chunk(tcache, request, zeroed)

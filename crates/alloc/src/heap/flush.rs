@@ -54,7 +54,9 @@ impl<S: System, O: Observer> Heap<S, O> {
             let slab_owner = || self.page_map.slab(first).map(|(_, number)| number);
             // In this order, since a slab may turn into chunks meanwhile.
             let left = if let Some(shared) = chunk_owner().and_then(|number| self.arena(number)) {
-                self.return_chunks(shared, blocks, call)
+                let left = self.return_chunks(shared, blocks, call);
+                shared.heat.freed(class, blocks.len() - left);
+                left
             } else if let Some(shared) = slab_owner().and_then(|number| self.arena(number)) {
                 self.return_slots(shared, class, blocks, call)
             } else if chunk_owner().is_some() {

@@ -1,9 +1,9 @@
 //! Taking a block back.
 
 use super::identify::Held;
-use super::{Heap, MISS, Tcache, warm};
+use super::{Heap, Tcache};
 use crate::address::{Address, Block, Span};
-use crate::chunk::{Chunk, SizeWord};
+use crate::chunk::SizeWord;
 use crate::observer::{Observer, Step, observe};
 use crate::os::System;
 use crate::os::message::Call;
@@ -13,8 +13,7 @@ use crate::parts::tcache::Miss;
 
 /// The stack for a freed chunk.
 #[inline(always)]
-fn class_of(chunk: Chunk) -> Option<Class> {
-    let word = chunk.word();
+fn class_of(word: SizeWord) -> Option<Class> {
     if word.has(SizeWord::IS_SLOT) {
         Class::slot_within(word.size())
     } else {
@@ -42,7 +41,7 @@ impl<S: System, O: Observer> Heap<S, O> {
     /// As for [`Heap::free`].
     #[inline(always)]
     pub unsafe fn free_cached_chunk(&self, tcache: &Tcache, block: Block) -> bool {
-        let class = self.plain_chunk(block).and_then(|(chunk, _)| class_of(chunk));
+        let class = self.plain_chunk(block).and_then(|(word, _)| class_of(word));
         class.is_some_and(|class| self.push(tcache, class, block, self.key(block)))
     }
 
@@ -72,7 +71,8 @@ impl<S: System, O: Observer> Heap<S, O> {
         self.tick_if_due(tcache);
         let class = match held {
             Held::Slot(class) => Some(class),
-            Held::Chunk(chunk, _) => class_of(chunk),
+            Held::Chunk(chunk, shared) => class_of(chunk.word())
+                .filter(|&class| class.kind() != Kind::Medium || shared.heat.is_hot(class)),
             Held::Mapped(chunk) => return self.unmap_chunk(chunk),
         };
         let key = self.key(block);
@@ -89,6 +89,11 @@ impl<S: System, O: Observer> Heap<S, O> {
             Self::put_key(block, key);
             match held {
                 Held::Chunk(chunk, shared) => {
+                    if let Some(class) = Class::medium_around(chunk.size())
+                        && self.settings.fit().is_none()
+                    {
+                        shared.heat.freed(class, 1);
+                    }
                     // SAFETY: the page map says that the chunk is this arena's.
                     self.with_chunks(shared, Call::Free, |c| unsafe { c.arena.free(chunk) });
                 }
@@ -108,12 +113,6 @@ impl<S: System, O: Observer> Heap<S, O> {
     /// Gives a full stack more capacity, or empties half of it. False if it is to hold nothing.
     #[inline(never)]
     fn make_room(&self, tcache: &Tcache, class: Class) -> bool {
-        // Medium sizes heat up as they are freed: rounding blocks that stay would only waste.
-        if class.kind() == Kind::Medium
-            && (self.settings.fit().is_some() || !warm(&self.heat[class.index()], MISS))
-        {
-            return false;
-        }
         self.adapt(tcache, class, Miss::Full);
         let stack = tcache.stack(class);
         if !stack.has_room() && class.kind() != Kind::Small {

@@ -72,22 +72,33 @@ impl<S: System, O: Observer> Heap<S, O> {
         (!Self::holds_key(block, self.key(block))).then_some(class)
     }
 
-    /// The chunk of `block`, if it is plainly one in use in an arena.
+    /// The size word of `block` and its arena's number, if it is plainly a chunk in use.
     #[inline(always)]
-    pub(super) fn plain_chunk(&self, block: Block) -> Option<(Chunk, u8)> {
+    pub(super) fn plain_chunk(&self, block: Block) -> Option<(SizeWord, u8)> {
+        let (word, number) = self.likely_chunk(block)?;
+        let end = block.address() + word.size();
+        if self.page_map.tag(end) == Tag::NONE {
+            return None;
+        }
+        // SAFETY: the granule is an arena's.
+        let next = unsafe { Chunk::at(end - HEADER) }.word();
+        let flag = word.0 & SizeWord::NON_MAIN_ARENA;
+        (next.is_plausible(flag, HEADER, MAX_CHUNK) && next.has(SizeWord::PREV_INUSE))
+            .then_some((word, number))
+    }
+
+    /// As [`Heap::plain_chunk`], with no look at the next header, which is often a cache miss.
+    #[inline(always)]
+    pub(super) fn likely_chunk(&self, block: Block) -> Option<(SizeWord, u8)> {
         let number = self.page_map.tag(block.address()).arena()?;
         if !block.address().is_aligned(ALIGN) {
             return None;
         }
         let flag = if number == 0 { 0 } else { SizeWord::NON_MAIN_ARENA };
         // SAFETY: the granule is an arena's, and a region begins with a record and a header.
-        let chunk = unsafe { Chunk::of(block) };
-        let is_plain = chunk.word().is_plausible(flag, MIN_CHUNK, MAX_CHUNK)
-            && self.page_map.tag(block.address() + chunk.size()) != Tag::NONE
-            && chunk.next().word().is_plausible(flag, HEADER, MAX_CHUNK)
-            && chunk.next().prev_inuse()
-            && !Self::holds_key(block, self.key(block));
-        is_plain.then_some((chunk, number))
+        let word = unsafe { Chunk::of(block) }.word();
+        (word.is_plausible(flag, MIN_CHUNK, MAX_CHUNK) && !Self::holds_key(block, self.key(block)))
+            .then_some((word, number))
     }
 
     /// What `block` is. Aborts unless it is in use.
@@ -95,10 +106,11 @@ impl<S: System, O: Observer> Heap<S, O> {
     pub(super) fn identify(&self, block: Block, call: Call) -> Held<'_, O> {
         if let Some(class) = self.plain_slot(block) {
             Held::Slot(class)
-        } else if let Some((chunk, number)) = self.plain_chunk(block)
+        } else if let Some((_, number)) = self.plain_chunk(block)
             && let Some(shared) = self.arena(number)
         {
-            Held::Chunk(chunk, shared)
+            // SAFETY: it has a header.
+            Held::Chunk(unsafe { Chunk::of(block) }, shared)
         } else {
             call.check(self.examine(block))
         }

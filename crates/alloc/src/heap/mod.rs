@@ -6,9 +6,9 @@
 //!                                                                            '- large: its own mmap
 //! ```
 //!
-//! 1. A size starts *cold*, and is served by plain chunks as in every textbook. Once it has been
-//!    asked for often it is *hot*: up to 1 KiB it gets slots in slabs, and up to 64 KiB it is
-//!    rounded to a class and cached.
+//! 1. A size starts *cold*, and is served by plain chunks as in every textbook. Once it comes and
+//!    goes often it is *hot*: up to 1 KiB it gets slots in slabs, and up to 64 KiB it is rounded to
+//!    a class and cached.
 //! 2. Threads share arenas, and own only a [`Tcache`]. An arena has one lock for its chunks and one
 //!    for each class of slots. Whoever holds several takes `lending`, shelves, then chunks.
 //! 3. `free` asks the page map what a pointer is before it follows it. A cached block carries a
@@ -48,11 +48,12 @@ use crate::observer::Observer;
 use crate::os::lock::Lock;
 use crate::os::message::Call;
 use crate::os::{HugePrice, System};
-use crate::parts::class::{CLASSES, Class, SLOT_CLASSES};
+use crate::parts::class::{Class, SLOT_CLASSES};
+use crate::parts::heat::{Heat, MediumHeat};
 use crate::parts::ledger::{Account, Balance, Ledger};
 use crate::parts::page_map::PageMap;
 use crate::parts::pool::Pool;
-use crate::parts::relaxed::{Half, Word};
+use crate::parts::relaxed::Word;
 use crate::parts::settings::Settings;
 use crate::parts::shelf::Shelf;
 pub use crate::parts::tcache::Tcache;
@@ -78,10 +79,10 @@ pub struct Heap<S, O = ()> {
     thread_count: Word,
     /// How many lanes of address space arenas have started in.
     lanes: AtomicUsize,
-    /// How much each class has been asked for, until it is hot.
-    heat: [Half; CLASSES],
-    /// How often blocks have grown by a small step, until that is hot too.
-    creep_heat: Half,
+    /// How much each class of slots has been asked for.
+    heat: [Heat; 1 + SLOT_CLASSES],
+    /// How often blocks have grown by a small step.
+    creep_heat: Heat,
     /// Filled from the front.
     pub(crate) arenas: [AtomicPtr<SharedArena<O>>; MAX_ARENAS],
     ledger: Ledger,
@@ -97,6 +98,7 @@ pub(crate) struct SharedArena<O> {
     page: usize,
     /// The shelf that is to be swept next.
     sweep_turn: Word,
+    heat: MediumHeat,
     /// Held while a chunk is on loan, so that a fork or a last resort can wait for it.
     lending: Lock<()>,
     pub chunks: Line<Lock<Chunks<O>>>,
@@ -128,6 +130,7 @@ impl<O: Observer> SharedArena<O> {
             number: 0,
             page: 0,
             sweep_turn: Word::zero(),
+            heat: MediumHeat::cold(),
             lending: Lock::new(()),
             chunks: Line(Lock::new(chunks)),
             shelves: [const { Line(Lock::new(Shelf::new())) }; _],
@@ -153,8 +156,8 @@ impl<S: System, O: Observer> Heap<S, O> {
             epoch: AtomicU64::new(0),
             thread_count: Word::zero(),
             lanes: AtomicUsize::new(0),
-            heat: [const { Half::zero() }; _],
-            creep_heat: Half::zero(),
+            heat: [const { Heat::cold() }; _],
+            creep_heat: Heat::cold(),
             arenas: [const { AtomicPtr::new(ptr::null_mut()) }; _],
             ledger: Ledger::new(),
             threads: Lock::new(Threads::new()),
@@ -256,20 +259,3 @@ impl<S: System, O: Observer> Heap<S, O> {
         self.epoch.load(Relaxed)
     }
 }
-
-/// Adds `weight` to some heat, and says whether it is hot. Racing threads may lose a count. Once
-/// it is hot nobody writes it again.
-#[inline]
-fn warm(heat: &Half, weight: u32) -> bool {
-    const HOT: u32 = 64 * MISS;
-    let old = heat.get();
-    if old < HOT {
-        heat.set(old + weight);
-    }
-    old >= HOT
-}
-
-/// The heat of a call that had to go to an arena.
-const MISS: u32 = 4;
-/// The heat of a small chunk from the tcache, which is still slower than a slot.
-const HIT: u32 = 1;

@@ -22,10 +22,6 @@ use crate::parts::tcache::Miss;
 /// Holes are filled while they hold this much and a sixteenth of the arena.
 const MIN_HOLES: usize = 1 << 20;
 
-/// A batch of medium chunks fills a third of its stack, up to a count that bounds the call's time.
-const MEDIUM_SHARE: usize = 3;
-const MAX_MEDIUM_BATCH: usize = 8;
-
 /// What an arena gives a shelf that has run out.
 enum Stock {
     Slab(Slab),
@@ -76,13 +72,18 @@ impl<S: System, O: Observer> Heap<S, O> {
     /// Takes a batch for an empty stack of a medium class, from the memory at hand, and returns
     /// one chunk more. Each is placed by itself, as if the program had asked for it.
     #[inline(never)]
-    pub(super) fn refill_medium(&self, tcache: &Tcache, class: Class) -> Option<Allocated> {
-        let (stack, shared) = (tcache.stack(class), self.arena_of(tcache)?);
-        let request = Request::plain(class.size());
+    pub(super) fn refill_medium(
+        &self,
+        tcache: &Tcache,
+        shared: &SharedArena<O>,
+        class: Class,
+    ) -> Option<Allocated> {
+        let (stack, request) = (tcache.stack(class), Request::plain(class.size()));
+        let batch = tcache.medium_batch(class);
         let first = self.with_chunks(shared, Call::Malloc, |chunks| {
             let first = self.carve_locked(shared, chunks, request, false)?;
             while first.is_some()
-                && stack.count() < (stack.capacity() / MEDIUM_SHARE).min(MAX_MEDIUM_BATCH)
+                && stack.count() < batch
                 && let Some(Allocated { chunk, .. }) = chunks.arena.allocate(request)?
             {
                 let block = chunk.block();
@@ -92,6 +93,7 @@ impl<S: System, O: Observer> Heap<S, O> {
             }
             Ok(first)
         })?;
+        shared.heat.allocated(class, stack.count());
         self.clear_key(first.chunk.block());
         Some(first)
     }

@@ -1,14 +1,16 @@
 //! Changing a block's size.
 
 use super::identify::Held;
-use super::{Heap, MISS, SharedArena, Tcache, warm};
+use super::{Heap, SharedArena, Tcache};
 use crate::address::{Block, Span};
 use crate::arena::MAX_CHUNK;
 use crate::arena::hole::Request;
-use crate::chunk::{self, ALIGN, Chunk};
+use crate::chunk::{self, ALIGN, Chunk, HEADER};
 use crate::observer::Observer;
 use crate::os::System;
 use crate::os::message::Call;
+use crate::parts::class::{Class, Kind};
+use crate::parts::heat::MISS;
 
 /// Whether a block of `usable` bytes is near enough for `size`. The margin holds the headroom.
 #[inline(always)]
@@ -26,6 +28,18 @@ impl<S: System, O: Observer> Heap<S, O> {
         self.plain_slot(block).is_some_and(|class| is_near(class.slot_size(), size))
     }
 
+    /// The same for a chunk, in a program that grows blocks by small steps.
+    #[inline(always)]
+    fn chunk_holds(&self, block: Block, size: usize) -> bool {
+        self.likely_chunk(block).is_some_and(|(word, _)| is_near(word.usable(), size))
+            && self.is_creeping()
+    }
+
+    #[inline(always)]
+    fn is_creeping(&self) -> bool {
+        self.creep_heat.warm(0) && self.settings.fit().is_none()
+    }
+
     /// Makes a block `size` bytes long, in place if it can, and keeps its contents. If there is no
     /// memory the old block stays as it was.
     ///
@@ -40,10 +54,12 @@ impl<S: System, O: Observer> Heap<S, O> {
         size: usize,
         align: usize,
     ) -> Option<Block> {
+        if self.chunk_holds(block, size) {
+            return Some(block);
+        }
         let held = self.identify(block, Call::Realloc);
         let old = held.usable();
-        let is_creeping = || self.settings.fit().is_none() && warm(&self.creep_heat, 0);
-        if is_near(old, size) && (matches!(held, Held::Slot(_)) || is_creeping()) {
+        if is_near(old, size) && (matches!(held, Held::Slot(_)) || self.is_creeping()) {
             return Some(block);
         }
         if size > MAX_CHUNK {
@@ -84,8 +100,11 @@ impl<S: System, O: Observer> Heap<S, O> {
     #[inline]
     fn with_headroom(&self, old: usize, size: usize) -> usize {
         let is_small_step = size > old && size - old < old / 8;
-        if is_small_step && self.settings.fit().is_none() && warm(&self.creep_heat, MISS) {
-            old + old / 4
+        if is_small_step && self.settings.fit().is_none() && self.creep_heat.warm(MISS) {
+            // A medium class near by lets the tcache serve the move.
+            let roomy = old + old / 4;
+            let class = Class::hot_for(roomy - roomy / 16).filter(|it| it.kind() == Kind::Medium);
+            class.map_or(roomy, |class| class.size() - HEADER)
         } else {
             size
         }

@@ -25,8 +25,12 @@ pub(crate) const SLOT_CLASSES: usize = MAX_SLOT / ALIGN;
 const FIRST_SMALL: usize = 1 + SLOT_CLASSES;
 /// It is rung 0 of the medium ladder too.
 const LAST_SMALL: usize = FIRST_SMALL + (MAX_SMALL - MIN_CHUNK) / ALIGN;
+pub(crate) const MEDIUM_CLASSES: usize = Medium::rung(MAX_MEDIUM);
 /// Class 0 is never filled, so that a request for no bytes needs no test of its own.
-pub(crate) const CLASSES: usize = LAST_SMALL + Medium::rung(MAX_MEDIUM) + 1;
+pub(crate) const CLASSES: usize = LAST_SMALL + MEDIUM_CLASSES + 1;
+/// A chunk keeps what is too small to be split off.
+const MAX_EXCESS: usize = MIN_CHUNK - ALIGN;
+const MAX_CHUNK_OF_CLASS: usize = MAX_MEDIUM + HEADER + MAX_EXCESS;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -68,14 +72,32 @@ impl Class {
         Self::slot_for((request.saturating_sub(1) | (align - 1)).checked_add(1)?)
     }
 
-    /// The class whose requests a chunk of `size` bytes can serve.
+    /// The class of chunks of `size` bytes. One between two medium classes has none: in the lower
+    /// one's stack its excess would be wasted for good.
     #[inline(always)]
     pub fn of_chunk(size: usize) -> Option<Self> {
-        if size <= MAX_SMALL {
-            return Some(Self(FIRST_SMALL + (size.max(MIN_CHUNK) - MIN_CHUNK) / ALIGN));
-        }
-        let index = LAST_SMALL + Medium::rung(size - HEADER);
-        (LAST_SMALL < index && index < CLASSES).then_some(Self(index))
+        CHUNK_CLASSES
+            .get(size / ALIGN)
+            .filter(|&&index| index != 0)
+            .map(|&index| Self(index.into()))
+    }
+
+    /// The medium class that the request for a chunk of `size` bytes would have been rounded to.
+    #[inline]
+    pub fn medium_around(size: usize) -> Option<Self> {
+        Self::of_chunk(size).or(Self::hot_for(size - HEADER)).filter(|it| it.kind() == Kind::Medium)
+    }
+
+    /// The class so many sizes above this medium one, or else the last.
+    #[inline(always)]
+    pub fn above(self, steps: usize) -> Self {
+        Self((self.index() + steps).min(CLASSES - 1))
+    }
+
+    /// Its place among the medium classes, if it is one.
+    #[inline(always)]
+    pub fn medium_index(self) -> Option<usize> {
+        self.index().checked_sub(LAST_SMALL + 1)
     }
 
     /// The class of slots that a small chunk of `size` bytes can stand in for.
@@ -105,14 +127,14 @@ impl Class {
     }
 
     #[inline(always)]
-    pub fn index(self) -> usize {
+    pub const fn index(self) -> usize {
         // SAFETY: every constructor stays below it.
         unsafe { core::hint::assert_unchecked(self.0 < CLASSES) };
         self.0
     }
 
     #[inline]
-    pub fn kind(self) -> Kind {
+    pub const fn kind(self) -> Kind {
         match self.index() {
             ..FIRST_SMALL => Kind::Slot,
             FIRST_SMALL..=LAST_SMALL => Kind::Small,
@@ -122,7 +144,7 @@ impl Class {
 
     /// The bytes of a slot, or of the class's smallest chunk.
     #[inline]
-    pub fn size(self) -> usize {
+    pub const fn size(self) -> usize {
         match self.kind() {
             Kind::Slot => self.slot_size(),
             Kind::Small => MIN_CHUNK + (self.index() - FIRST_SMALL) * ALIGN,
@@ -137,7 +159,7 @@ impl Class {
 
     /// [`Class::size`], for a class of slots.
     #[inline(always)]
-    pub fn slot_size(self) -> usize {
+    pub const fn slot_size(self) -> usize {
         self.index() * ALIGN
     }
 }
@@ -164,6 +186,21 @@ static HOT_CLASSES: [u8; MAX_MEDIUM / ALIGN + 1] = {
         table[units] =
             if is_slot { units } else { LAST_SMALL + Medium::rung(units * ALIGN - 1) + 1 } as u8;
         units += 1;
+    }
+    table
+};
+
+/// [`Class::of_chunk`] each multiple of [`ALIGN`], or 0.
+static CHUNK_CLASSES: [u8; MAX_CHUNK_OF_CLASS / ALIGN + 1] = {
+    let mut table = [0; _];
+    let mut index = FIRST_SMALL;
+    while index < CLASSES {
+        let size = Class(index).size();
+        table[size / ALIGN] = index as u8;
+        if index > LAST_SMALL {
+            table[(size + MAX_EXCESS) / ALIGN] = index as u8;
+        }
+        index += 1;
     }
     table
 };

@@ -16,7 +16,16 @@ const MAX_BATCH: usize = 128;
 const MAX_INHERITED: usize = 31;
 /// The room that each miss earns a medium class. So the budget goes where it saves most misses,
 /// and not to the largest blocks.
-const MISS_BYTES: usize = 2 << 10;
+const MISS_BYTES: usize = 8 << 10;
+/// A medium class borrows from so many larger ones, whose blocks are at most half as large again.
+const LENDERS: usize = 4;
+/// The most medium chunks in one refill, which bounds the call's time.
+const MAX_MEDIUM_BATCH: usize = 8;
+
+/// What a block's room counts against the budget. Borrowing keeps medium stacks mostly empty.
+fn price(class: Class) -> usize {
+    class.size() / if class.kind() == Kind::Medium { 3 } else { 1 }
+}
 
 /// Why a call could not be served by its stack.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,11 +54,12 @@ pub struct Tcache {
     pub(crate) tid: Cell<i32>,
     /// When the epoch in which the thread last looked at the clock ends.
     pub(crate) epoch: Cell<u64>,
-    /// The bytes that full stacks would hold.
+    /// The [`price`] of all stacks' capacity.
     pub(crate) reserved: Cell<usize>,
     /// How many blocks each array has room for.
     pub(crate) room: [Cell<u16>; CLASSES],
-    last_miss: [Cell<Miss>; CLASSES],
+    /// The last miss of each class, and how many such came before it in a row.
+    streaks: [Cell<(Miss, u8)>; CLASSES],
     /// The misses of each medium class since it last grew.
     misses: [Cell<u8>; CLASSES],
 }
@@ -72,7 +82,7 @@ impl Tcache {
             epoch: Cell::new(0),
             reserved: Cell::new(0),
             room: [const { Cell::new(0) }; _],
-            last_miss: [const { Cell::new(Miss::Empty) }; _],
+            streaks: [const { Cell::new((Miss::Empty, 0)) }; _],
             misses: [const { Cell::new(0) }; _],
         }
     }
@@ -96,6 +106,23 @@ impl Tcache {
         stack.places(stack.capacity().div_ceil(2).min(MAX_BATCH))
     }
 
+    /// How many chunks a refill of a medium class should put on its stack. It takes none for a
+    /// thread that frees as it goes, for they would only be flushed again.
+    #[inline]
+    pub(crate) fn medium_batch(&self, class: Class) -> usize {
+        let (_, streak) = self.streaks[class.index()].get();
+        usize::from(streak / 8).min(MAX_MEDIUM_BATCH).min(self.stack(class).capacity())
+    }
+
+    /// The nearest class from a medium one up that has a block to lend.
+    #[inline(always)]
+    pub(crate) fn lender(&self, class: Class) -> Option<Class> {
+        // A mask, since a branch for each could not be predicted.
+        let has_block = |steps| u32::from(self.stack(class.above(steps)).count() != 0) << steps;
+        let mask = (0..=LENDERS).map(has_block).fold(0, |mask, bit| mask | bit);
+        (mask != 0).then(|| class.above(mask.trailing_zeros() as usize))
+    }
+
     /// Counts a call worth `weight` frees, and says whether the look at the clock can still wait.
     #[inline(always)]
     pub(crate) fn count_down(&self, weight: i32) -> bool {
@@ -115,7 +142,9 @@ impl Tcache {
         budget: impl Fn() -> usize,
     ) -> usize {
         let capacity = self.stack(class).capacity();
-        let turned = self.last_miss[class.index()].replace(miss) != miss;
+        let (last, streak) = self.streaks[class.index()].get();
+        let turned = last != miss;
+        self.streaks[class.index()].set((miss, if turned { 0 } else { streak.saturating_add(1) }));
         let misses = &self.misses[class.index()];
         misses.set(misses.get().saturating_add(1));
         let earned = usize::from(misses.get()) * MISS_BYTES / class.size();
@@ -138,7 +167,7 @@ impl Tcache {
         };
         let left = budget().saturating_sub(self.reserved.get());
         let extra = wanted.min(MAX_CAPACITY) - capacity;
-        capacity + if extra * class.size() <= left { extra } else { 0 }
+        capacity + if extra * price(class) <= left { extra } else { 0 }
     }
 
     /// The capacity that a stack keeps when its tcache passes to a new thread.
@@ -150,8 +179,8 @@ impl Tcache {
     pub(crate) fn set_capacity(&self, class: Class, capacity: usize) {
         let stack = self.stack(class);
         debug_assert!((stack.count()..=self.room[class.index()].get().into()).contains(&capacity));
-        let others = self.reserved.get() - stack.capacity() * class.size();
-        self.reserved.set(others + capacity * class.size());
+        let others = self.reserved.get() - stack.capacity() * price(class);
+        self.reserved.set(others + capacity * price(class));
         stack.set_capacity(capacity);
     }
 }

@@ -34,9 +34,8 @@ fn an_aligned_request_gets_the_least_slot_that_is_a_multiple() {
 fn a_freed_chunk_goes_to_a_class_whose_requests_it_holds() {
     for size in (MIN_CHUNK..=4 * MAX_MEDIUM).step_by(ALIGN) {
         let exact = of_kind(Kind::Small).find(|class| class.size() == size);
-        let below = of_kind(Kind::Medium).filter(|class| class.size() <= size).last();
-        // A chunk far above the last class would waste too much there.
-        let near = below.filter(|class| (size - HEADER) * 8 < (class.size() - HEADER) * 9);
+        let near = of_kind(Kind::Medium)
+            .find(|class| (class.size()..class.size() + MIN_CHUNK).contains(&size));
         assert_eq!(Class::of_chunk(size), exact.or(near), "{size}");
         let slot = Class::slots().find(|class| class.size() + HEADER == size);
         assert_eq!(Class::slot_within(size), slot, "{size}");
