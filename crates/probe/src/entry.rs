@@ -1,94 +1,100 @@
 //! Sends each call to the [`Malloc`] of the process's mode.
+//!
+//! A sample must cost next to nothing, so the calls that it passes over go straight to the heap's
+//! fast path, inline. All others go through a table.
 
 use core::ffi::{CStr, c_void};
-use core::ptr::NonNull;
-use core::sync::atomic::AtomicU8;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 
 use clearheap_alloc::address::{Address, Block};
+use clearheap_alloc::process::ProcessHeap;
 use clearheap_malloc::{Entry, Malloc, cxx};
 use clearheap_wire::Mode;
 
 use crate::base::{Own, System};
 use crate::check::{self, Checked};
 use crate::explain::Explained;
+use crate::link::Countdown;
 use crate::record::{Recorded, Sampled};
-use crate::{modules, setup};
+use crate::{modules, setup, watch};
 
-/// Defines the routes, and `routed!`, which evaluates an expression with `M` as the present one.
-///
-/// Sampling must cost next to nothing, so its route is tried first and inline.
-macro_rules! routes {
-    ($first:ident => $first_malloc:ty, $($route:ident => $malloc:ty,)*) => {
-        #[derive(Clone, Copy)]
-        enum Route { $first = 1, $($route),* }
-
-        macro_rules! routed {
-            ($m:ident => $call:expr) => {
-                if ROUTE.load(Relaxed) == Route::$first as u8 {
-                    type $m = $first_malloc;
-                    $call
-                } else {
-                    out_of_line(move || loop {
-                        let route = ROUTE.load(Relaxed);
-                        $(if route == Route::$route as u8 {
-                            type $m = $malloc;
-                            break $call;
-                        })*
-                        if route == Route::$first as u8 {
-                            type $m = $first_malloc;
-                            break $call;
-                        }
-                        choose_route();
-                    })
-                }
-            };
-        }
-    };
+/// The functions of one [`Malloc`].
+struct Route {
+    start: fn(),
+    before_atfork: fn(),
+    namesake: fn(&CStr) -> Option<NonNull<c_void>>,
+    allocate: fn(Entry, usize, usize) -> Option<Block>,
+    allocate_zeroed: fn(usize) -> Option<Block>,
+    reallocate: unsafe fn(Block, usize) -> Option<Block>,
+    free: unsafe fn(Entry, Address),
+    usable_size: unsafe fn(Block) -> usize,
 }
 
-routes! {
-    Sampled => Sampled<Own>,
-    Recorded => Recorded<Own>,
-    RecordedSystem => Recorded<System>,
-    SampledSystem => Sampled<System>,
-    Explained => Explained,
-    Checked => Checked,
-    Plain => Own,
-}
+/// It changes once, at the first call: a block is freed where it came from.
+static ROUTE: AtomicPtr<Route> = AtomicPtr::new(ptr::from_ref(&UNCHOSEN).cast_mut());
 
-/// Zero until the first call. It never changes afterwards: a block is freed where it came from.
-static ROUTE: AtomicU8 = AtomicU8::new(0);
+static UNCHOSEN: Route = Route {
+    start: || (Route::choose().start)(),
+    before_atfork: || (Route::choose().before_atfork)(),
+    namesake: |name| (Route::choose().namesake)(name),
+    allocate: |entry, size, align| (Route::choose().allocate)(entry, size, align),
+    allocate_zeroed: |size| (Route::choose().allocate_zeroed)(size),
+    // SAFETY: the caller's promise.
+    reallocate: |block, size| unsafe { (Route::choose().reallocate)(block, size) },
+    // SAFETY: the caller's promise.
+    free: |entry, address| unsafe { (Route::choose().free)(entry, address) },
+    // SAFETY: the caller's promise.
+    usable_size: |block| unsafe { (Route::choose().usable_size)(block) },
+};
 
-#[cold]
-#[inline(never)]
-fn choose_route() {
-    let route = setup::get().map_or(Route::Plain, |setup| {
-        if setup.system_malloc {
-            // SAFETY: this is the first call, and starting a thread allocates.
-            unsafe { System::find() };
+impl Route {
+    fn to<M: Malloc>() -> &'static Self {
+        &Self {
+            start: M::start,
+            before_atfork: M::before_atfork,
+            namesake: M::namesake,
+            allocate: M::allocate,
+            allocate_zeroed: M::allocate_zeroed,
+            reallocate: M::reallocate,
+            free: M::free,
+            usable_size: M::usable_size,
         }
-        match (setup.mode, setup.sample, setup.system_malloc) {
-            (Mode::Record, None, false) => Route::Recorded,
-            (Mode::Record, None, true) => Route::RecordedSystem,
-            (Mode::Record, Some(_), false) => Route::Sampled,
-            (Mode::Record, Some(_), true) => Route::SampledSystem,
-            (Mode::Explain, ..) => Route::Explained,
-            // This route only says that glibc is too old.
-            (Mode::Check, ..) if !modules::can_find_objects() => Route::Recorded,
-            (Mode::Check, ..) => {
+    }
+
+    #[inline(always)]
+    fn get() -> &'static Self {
+        // SAFETY: only `&'static Route` is ever stored.
+        unsafe { &*ROUTE.load(Relaxed) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn choose() -> &'static Self {
+        let route = setup::get().map_or(Self::to::<Own>(), |setup| {
+            if setup.system_malloc {
                 // SAFETY: this is the first call, and starting a thread allocates.
-                unsafe { check::start(setup.check) };
-                Route::Checked
+                unsafe { System::find() };
             }
-        }
-    });
-    ROUTE.store(route as u8, Relaxed);
-}
-
-#[inline(never)]
-fn out_of_line<T>(run: impl FnOnce() -> T) -> T {
-    run()
+            match (setup.mode, setup.sample, setup.system_malloc) {
+                (Mode::Record, None, false) => Self::to::<Recorded<Own>>(),
+                (Mode::Record, None, true) => Self::to::<Recorded<System>>(),
+                (Mode::Record, Some(_), false) => Self::to::<Sampled<Own>>(),
+                (Mode::Record, Some(_), true) => Self::to::<Sampled<System>>(),
+                (Mode::Explain, ..) => Self::to::<Explained>(),
+                // This route only says that glibc is too old.
+                (Mode::Check, ..) if !modules::can_find_objects() => Self::to::<Recorded<Own>>(),
+                (Mode::Check, ..) => {
+                    // SAFETY: this is the first call, and starting a thread allocates.
+                    unsafe { check::start(setup.check) };
+                    Self::to::<Checked>()
+                }
+            }
+        });
+        ROUTE.store(ptr::from_ref(route).cast_mut(), Relaxed);
+        route
+    }
 }
 
 /// What the probe exports.
@@ -99,12 +105,12 @@ impl Malloc for Probe {
 
     fn start() {
         cxx::settle::<Self>();
-        routed!(M => <M as Malloc>::start());
+        (Route::get().start)();
     }
 
     /// Choosing the route registers them.
     fn before_atfork() {
-        routed!(M => M::before_atfork());
+        (Route::get().before_atfork)();
     }
 
     /// The operators of a malloc that the program links would not call `malloc`, and go unrecorded.
@@ -114,39 +120,48 @@ impl Malloc for Probe {
     }
 
     fn namesake(name: &CStr) -> Option<NonNull<c_void>> {
-        routed!(M => M::namesake(name))
+        (Route::get().namesake)(name)
     }
 
     #[inline(always)]
     fn allocate(entry: Entry, size: usize, align: usize) -> Option<Block> {
-        routed!(M => <M as Malloc>::allocate(entry, size, align))
+        if setup::samples_own_heap()
+            && let Some(block) =
+                Countdown::of_thread().pass_with(size, |size| Own::allocate_cached(size, align))
+        {
+            return Some(block);
+        }
+        (Route::get().allocate)(entry, size, align)
     }
 
     #[inline(always)]
     fn allocate_zeroed(size: usize) -> Option<Block> {
-        routed!(M => <M as Malloc>::allocate_zeroed(size))
+        if setup::samples_own_heap() {
+            return Sampled::<Own>::allocate_zeroed(size);
+        }
+        (Route::get().allocate_zeroed)(size)
     }
 
     #[inline(always)]
     unsafe fn reallocate(block: Block, size: usize) -> Option<Block> {
-        routed!(M => {
-            // SAFETY: the caller's promise.
-            unsafe { <M as Malloc>::reallocate(block, size) }
-        })
+        // SAFETY: the caller's promise.
+        unsafe { (Route::get().reallocate)(block, size) }
     }
 
     #[inline(always)]
     unsafe fn free(entry: Entry, address: Address) {
-        routed!(M => {
-            // SAFETY: the caller's promise.
-            unsafe { <M as Malloc>::free(entry, address) }
-        });
+        // SAFETY: the caller's promise.
+        unsafe {
+            if setup::samples_own_heap() && !watch::holds(address) {
+                <Own as Malloc>::free(entry, address);
+            } else {
+                (Route::get().free)(entry, address);
+            }
+        }
     }
 
     unsafe fn usable_size(block: Block) -> usize {
-        routed!(M => {
-            // SAFETY: the caller's promise.
-            unsafe { M::usable_size(block) }
-        })
+        // SAFETY: the caller's promise.
+        unsafe { (Route::get().usable_size)(block) }
     }
 }

@@ -23,7 +23,7 @@ use clearheap_wire::{Call, Note, Window};
 use crate::base::Own;
 use crate::unwind::Registers;
 use crate::witness::Witness;
-use crate::{link, modules, setup, system, watch};
+use crate::{link, modules, setup, system};
 
 /// Enough to get from libc's depths, or a container's, to the program's own line.
 const MAX_FRAMES: usize = 48;
@@ -87,9 +87,7 @@ impl Malloc for Explained {
     /// libc frees null so often that telling it would bury the rest.
     unsafe fn free(entry: Entry, address: Address) {
         let given @ Some(_) = Block::at(address) else { return };
-        if watch::may_hold(address) && watch::remove(address) {
-            modules::notice_free(address);
-        }
+        modules::notice_free(address);
         in_turn(Call { given, ..call_to(entry.name()) }, || {
             // SAFETY: the caller's promise.
             unsafe { <Own as Malloc>::free(entry, address) };

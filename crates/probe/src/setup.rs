@@ -17,12 +17,26 @@ unsafe impl Sync for Once {}
 
 static ONCE: Once = Once { is_read: AtomicBool::new(false), setup: UnsafeCell::new(None) };
 
+/// Apart from the setup and not atomic, so that the compiler can tell that no call changes it.
+static mut SAMPLES_OWN_HEAP: bool = false;
+
+/// Whether the process is sampled, on clearheap's heap. False before the first [`get`].
+#[inline(always)]
+pub fn samples_own_heap() -> bool {
+    // SAFETY: it is written only with the setup.
+    unsafe { SAMPLES_OWN_HEAP }
+}
+
 /// `None` if the probe was preloaded without the command, or its variable was dropped.
 #[inline]
 pub fn get() -> Option<&'static Setup> {
     if !ONCE.is_read.load(Acquire) {
+        let setup = read();
         // SAFETY: there is one thread, and no reference yet.
-        unsafe { ONCE.setup.get().write(read()) };
+        unsafe {
+            ONCE.setup.get().write(setup);
+            SAMPLES_OWN_HEAP = setup.is_some_and(|it| it.sample.is_some() && !it.system_malloc);
+        }
         ONCE.is_read.store(true, Release);
     }
     // SAFETY: it is never written again.

@@ -1,66 +1,89 @@
 //! The few blocks whose `free` matters, when most must pass at full speed.
 //!
-//! A table of counts answers "certainly not" with one load. Behind it, buckets hold the addresses.
-//! Neither has a lock.
+//! ```text
+//! address   | which leaf | which bit: 21 bits | 000 |
+//! CHAINS    [ · | · | ● | · ]
+//!                     └─▶ leaf ─▶ leaf          made when a block in their span is first watched
+//! ```
+//!
+//! The answer is exact however many are watched, and neighbouring blocks share its cache line.
+//! There is no lock.
 
-use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU8, AtomicUsize};
+use core::ptr::null_mut;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use core::sync::atomic::{AtomicPtr, AtomicU64};
 
 use clearheap_alloc::address::Address;
 
-static COUNTS: [AtomicU8; 1 << 16] = [const { AtomicU8::new(0) }; _];
-static BUCKETS: [Bucket; 1 << BUCKET_BITS] =
-    [const { Bucket([const { AtomicUsize::new(0) }; _]) }; _];
-const BUCKET_BITS: u32 = 13;
+use crate::system;
 
-/// A count that has lost track, and from then on stands for every block.
-const STUCK: u8 = u8::MAX;
+/// Some mallocs put their smallest blocks this close together.
+const GRAIN: usize = 8;
+const BITS: usize = u64::BITS as usize;
+const LEAF_SPAN: usize = 16 << 20;
 
-#[repr(align(64))]
-struct Bucket([AtomicUsize; 8]);
+/// Two leaves share a chain only if they lie a multiple of 64 GiB apart.
+static CHAINS: [AtomicPtr<Leaf>; 4096] = [const { AtomicPtr::new(null_mut()) }; _];
 
-/// False if `block` is not watched, and seldom true if it is not.
+#[repr(C)]
+struct Leaf {
+    number: usize,
+    next: AtomicPtr<Leaf>,
+    words: [AtomicU64; LEAF_SPAN / GRAIN / BITS],
+}
+
+/// Whether `block` is watched.
 #[inline(always)]
-pub fn may_hold(block: Address) -> bool {
-    count(block).load(Relaxed) != 0
+pub fn holds(block: Address) -> bool {
+    find(block).is_ok_and(|word| word.load(Relaxed) & bit(block) != 0)
 }
 
-/// Starts to watch `block`, which is in use.
-pub fn insert(block: Address) {
-    if replace(block, 0, block.0) {
-        adjust(block, 1);
-    } else {
-        count(block).store(STUCK, Relaxed);
-    }
+/// Starts to watch `block`, which is in use. False if there is no memory for that.
+#[inline]
+#[must_use]
+pub fn insert(block: Address) -> bool {
+    let word = find(block).ok().or_else(|| add_leaf(block));
+    word.map(|word| word.fetch_or(bit(block), Relaxed)).is_some()
 }
 
-/// Stops watching `block`. False if it certainly was not watched.
+/// Stops watching `block`, and returns whether it was watched.
+#[inline(always)]
 pub fn remove(block: Address) -> bool {
-    let mut found = false;
-    // A block that is watched for two reasons is there twice.
-    while block.0 != 0 && replace(block, block.0, 0) {
-        adjust(block, -1);
-        found = true;
-    }
-    found || count(block).load(Relaxed) == STUCK
+    holds(block) && find(block).map(|word| word.fetch_and(!bit(block), Relaxed)).is_ok()
 }
 
-/// Neighbouring blocks have neighbouring counts, so the table takes little of the CPU's cache.
 #[inline(always)]
-fn count(block: Address) -> &'static AtomicU8 {
-    &COUNTS[(block.0 >> 4 ^ block.0 >> 20) % COUNTS.len()]
+fn bit(block: Address) -> u64 {
+    1 << (block.0 / GRAIN % BITS)
 }
 
-fn adjust(block: Address, by: i8) {
-    let adjusted = |count: u8| (count != STUCK).then(|| count.wrapping_add_signed(by));
-    let _ = count(block).fetch_update(Relaxed, Relaxed, adjusted);
+/// The word that has the block's bit, or else the end of its chain.
+#[inline(always)]
+fn find(block: Address) -> Result<&'static AtomicU64, &'static AtomicPtr<Leaf>> {
+    let number = block.0 / LEAF_SPAN;
+    let mut link = &CHAINS[number % CHAINS.len()];
+    // SAFETY: a link is null or a leaf, and leaves are never unmapped.
+    while let Some(leaf) = unsafe { link.load(Acquire).as_ref() } {
+        if leaf.number == number {
+            return Ok(&leaf.words[block.0 % LEAF_SPAN / GRAIN / BITS]);
+        }
+        link = &leaf.next;
+    }
+    Err(link)
 }
 
-fn replace(block: Address, old: usize, new: usize) -> bool {
-    let hash = block.0.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let Bucket(slots) = &BUCKETS[hash >> (usize::BITS - BUCKET_BITS)];
-    let mut matching = slots.iter().filter(|slot| slot.load(Relaxed) == old);
-    matching.any(|slot| slot.compare_exchange(old, new, Relaxed, Relaxed).is_ok())
+/// If another thread adds the same leaf first, this one's is left unused.
+#[cold]
+fn add_leaf(block: Address) -> Option<&'static AtomicU64> {
+    let leaf = system::map(size_of::<Leaf>()).ok()?.start.as_ptr::<Leaf>();
+    // SAFETY: the memory is new, and zeroes are a valid leaf.
+    unsafe { (*leaf).number = block.0 / LEAF_SPAN };
+    loop {
+        match find(block) {
+            Ok(word) => return Some(word),
+            Err(end) => _ = end.compare_exchange(null_mut(), leaf, AcqRel, Acquire),
+        }
+    }
 }
 
 #[cfg(test)]
@@ -68,13 +91,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_watched_block_is_missed_when_buckets_overflow() {
-        let blocks = || (1..200_000).map(|number| Address(number * 48));
-        insert(Address(16));
-        assert!(remove(Address(16)));
-        assert!(!may_hold(Address(16)) && !remove(Address(16)));
-
-        blocks().for_each(insert);
-        assert!(blocks().all(|block| may_hold(block) && remove(block)));
+    fn it_is_exact_for_neighbours_and_for_leaves_on_one_chain() {
+        let far = CHAINS.len() * LEAF_SPAN;
+        let blocks = || (0..200_000).map(|number| Address(number * 200 + number % 3 * far));
+        assert!(blocks().all(insert));
+        assert!(blocks().all(|block| !holds(block + GRAIN) && !holds(block + 3 * far)));
+        assert!(blocks().all(|block| remove(block) && !holds(block) && !remove(block)));
     }
 }

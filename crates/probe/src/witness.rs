@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use clearheap_alloc::observer::{Observer, Step};
 use clearheap_wire::Note;
 
-use crate::link;
+use crate::{link, setup};
 
 static IS_WATCHING: AtomicBool = AtomicBool::new(false);
 
@@ -28,7 +28,8 @@ impl Witness {
 impl Observer for Witness {
     #[inline(always)]
     fn is_watching() -> bool {
-        IS_WATCHING.load(Relaxed)
+        // A sample's fast path has asked the first already, and so has no trace of the observer.
+        !setup::samples_own_heap() && IS_WATCHING.load(Relaxed)
     }
 
     #[cold]

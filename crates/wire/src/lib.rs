@@ -17,7 +17,7 @@ mod note;
 mod ring;
 mod setup;
 
-pub use self::message::{Allocation, Function, Message, Module, StackChange, Timestamp};
+pub use self::message::{Allocation, Function, MemoId, Message, Module, Stack, Timestamp};
 pub use self::note::{Call, Note, Window};
 pub use self::ring::{Ring, RingHeader};
 pub use self::setup::{Datagram, Mode, Purpose, Setup};

@@ -4,6 +4,7 @@
 //! | small fields: 40 bits, length in words: 16, tag: 8 | time | wide fields … | stack or bytes … |
 //! ```
 
+use core::num::{NonZeroU16, NonZeroUsize};
 use core::slice;
 
 use clearheap_alloc::address::{Address, Span};
@@ -13,7 +14,7 @@ use crate::CodeAddress;
 const WORD: usize = size_of::<usize>();
 
 /// Nanoseconds of `CLOCK_MONOTONIC`. It is exact enough to order the calls of different threads,
-/// but may lag by a clock tick while a process has only one.
+/// but may lag by one of the reader's rounds while a process has only one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Timestamp(pub u64);
 
@@ -32,7 +33,7 @@ pub enum Message<'a> {
         /// The start of its arguments, each ended by a null byte.
         arguments: &'a [u8],
     },
-    /// This ring's messages come from a new thread from now on. Its previous stack is empty.
+    /// This ring's messages come from a new thread from now on. Its last new stack is empty.
     Thread {
         /// The kernel's id for it.
         id: u32,
@@ -68,10 +69,10 @@ pub struct Allocation<'a> {
     pub block: Address,
     /// The bytes asked for.
     pub size: usize,
-    /// Under sampling, how many sample points fell in the block. Otherwise 1.
-    pub points: u8,
+    /// In a sample, the bytes that it stands for, unless they are its own.
+    pub weight: Option<NonZeroUsize>,
     /// The stack of the call.
-    pub stack: StackChange<'a>,
+    pub stack: Stack<'a>,
 }
 
 /// A function that allocates.
@@ -87,13 +88,39 @@ pub enum Function {
     Aligned(u8),
 }
 
-/// A stack, as it differs from the ring's previous one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct StackChange<'a> {
-    /// How many outer frames stay.
-    pub shared: u16,
-    /// The frames inside those, innermost first.
-    pub fresh: &'a [CodeAddress],
+/// A stack, in terms of the ring's earlier ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stack<'a> {
+    /// The last that had this id.
+    Known(MemoId),
+    /// As it differs from the last new one.
+    New {
+        /// How many outer frames stay.
+        shared: u16,
+        /// The frames inside those, innermost first.
+        fresh: &'a [CodeAddress],
+        /// What it may be known by later.
+        id: Option<MemoId>,
+    },
+}
+
+/// A stack's place in a thread's memo.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct MemoId(NonZeroU16);
+
+impl MemoId {
+    /// There is none for 0.
+    #[inline]
+    pub fn new(index: u16) -> Option<Self> {
+        NonZeroU16::new(index).map(Self)
+    }
+
+    /// Its place in a table.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0.get().into()
+    }
 }
 
 /// One loading of a program or a shared library.
@@ -120,6 +147,11 @@ const REALLOCATING: u8 = 6;
 const REALLOCATED: u8 = 7;
 const OTHER: u8 = 8;
 
+/// An allocation's small fields are `| memo id: 16 | shared frames: 15 | WEIGHED | function: 8 |`.
+const WEIGHED: usize = 1 << 8;
+/// In place of the number of shared frames.
+const KNOWN: u16 = 0x7fff;
+
 impl<'a> Message<'a> {
     /// The most bytes in any one field.
     pub const MAX_BYTES: usize = 16_000;
@@ -134,7 +166,9 @@ impl<'a> Message<'a> {
             Self::Process { arguments, .. } => 1 + words_of(arguments),
             Self::Other { bytes, .. } => words_of(bytes),
             Self::Module(module) => 3 + words_of(module.path) + words_of(module.build_id),
-            Self::Allocated(allocation) => 2 + allocation.stack.fresh.len(),
+            Self::Allocated(Allocation { weight, stack, .. }) => {
+                2 + usize::from(weight.is_some()) + stack.fresh().len()
+            }
             Self::Freeing(_) | Self::Reallocating(_) => 1,
             Self::Thread { .. } | Self::Reallocated { .. } => 0,
         }
@@ -147,9 +181,13 @@ impl<'a> Message<'a> {
             Self::Process { parent, .. } => (PROCESS, parent as usize),
             Self::Thread { id } => (THREAD, id as usize),
             Self::Module(module) => (MODULE, module.number as usize),
-            Self::Allocated(Allocation { function, points, stack, .. }) => {
-                let low = u16::from_le_bytes([function.code(), points]);
-                (ALLOCATED, usize::from(stack.shared) << 16 | usize::from(low))
+            Self::Allocated(Allocation { function, weight, stack, .. }) => {
+                let (shared, id) = match stack {
+                    Stack::Known(id) => (KNOWN, id.index()),
+                    Stack::New { shared, id, .. } => (shared, id.map_or(0, MemoId::index)),
+                };
+                let low = weight.map_or(0, |_| WEIGHED) | usize::from(function.code());
+                (ALLOCATED, id << 24 | usize::from(shared) << 9 | low)
             }
             Self::Freeing(_) => (FREEING, 0),
             Self::Reallocating(_) => (REALLOCATING, 0),
@@ -170,10 +208,11 @@ impl<'a> Message<'a> {
                 put_bytes(path, &mut put);
                 put_bytes(build_id, &mut put);
             }
-            Self::Allocated(Allocation { block, size, stack, .. }) => {
+            Self::Allocated(Allocation { block, size, weight, stack, .. }) => {
                 put(block.0);
                 put(size);
-                stack.fresh.iter().for_each(|address| put(address.0));
+                weight.inspect(|weight| put(weight.get()));
+                stack.fresh().iter().for_each(|address| put(address.0));
             }
             Self::Freeing(block) | Self::Reallocating(block) => put(block.0),
             Self::Thread { .. } | Self::Reallocated { .. } => {}
@@ -192,13 +231,20 @@ impl<'a> Message<'a> {
         let head = *words.first()?;
         let (tag, len, small) = (head as u8, usize::from((head >> 8) as u16), head >> 24);
         let message = match (tag, words.get(2..len)?) {
-            (ALLOCATED, &[block, size, ref fresh @ ..]) => Self::Allocated(Allocation {
-                function: Function::from_code(small as u8),
-                block: Address(block),
-                size,
-                points: (small >> 8) as u8,
-                stack: StackChange { shared: (small >> 16) as u16, fresh: as_addresses(fresh) },
-            }),
+            (ALLOCATED, &[block, size, ref rest @ ..]) => {
+                let (weight, fresh) = rest.split_at_checked(usize::from(small & WEIGHED != 0))?;
+                let id = MemoId::new((small >> 24) as u16);
+                Self::Allocated(Allocation {
+                    function: Function::from_code(small as u8),
+                    block: Address(block),
+                    size,
+                    weight: weight.first().copied().and_then(NonZeroUsize::new),
+                    stack: match (small >> 9) as u16 & KNOWN {
+                        KNOWN => Stack::Known(id?),
+                        shared => Stack::New { shared, fresh: as_addresses(fresh), id },
+                    },
+                })
+            }
             (FREEING, &[block]) => Self::Freeing(Address(block)),
             (REALLOCATING, &[block]) => Self::Reallocating(Address(block)),
             (REALLOCATED, []) => Self::Reallocated { kept: small != 0 },
@@ -218,6 +264,16 @@ impl<'a> Message<'a> {
             _ => return None,
         };
         Some((message, len))
+    }
+}
+
+impl Stack<'_> {
+    #[inline(always)]
+    fn fresh(&self) -> &[CodeAddress] {
+        match self {
+            Self::Known(_) => &[],
+            Self::New { fresh, .. } => fresh,
+        }
     }
 }
 

@@ -30,6 +30,24 @@ pub struct RingHeader {
     pub is_awaited: AtomicBool,
     /// Unless it is 0, the reader wants the process to end with this status. It is set before `heard`.
     pub exit_status: AtomicU32,
+    /// It changes with each of the reader's rounds, and so tells the writer that time has passed.
+    pub round: AtomicU32,
+    /// Unless it is 0, the reader wants one sample for this many bytes.
+    pub interval: AtomicUsize,
+    /// One more than the writer's CPU, or 0.
+    cpu: AtomicU32,
+}
+
+impl RingHeader {
+    /// For the writer: says where it runs.
+    pub fn tell_cpu(&self, cpu: usize) {
+        self.cpu.store(cpu as u32 + 1, Relaxed);
+    }
+
+    /// For the reader: where the writer runs, if it has told since the last time.
+    pub fn take_cpu(&self) -> Option<usize> {
+        (self.cpu.swap(0, Relaxed) as usize).checked_sub(1)
+    }
 }
 
 /// Keeps the two sides from writing to one cache line.

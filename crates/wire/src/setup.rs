@@ -31,7 +31,7 @@ pub struct Setup {
     pub socket: u64,
     /// What proves to the command that a datagram comes from its own program.
     pub secret: u64,
-    /// Send one sample for this many bytes, instead of every allocation.
+    /// Send at least one sample for this many bytes, instead of every allocation.
     pub sample: Option<NonZeroUsize>,
     /// Leave the blocks to the malloc that the program would have had.
     pub system_malloc: bool,
@@ -59,6 +59,11 @@ impl Setup {
             check: Options::from_bits(next()?)?,
             window: Window { skip: next()?, limit: next()? },
         })
+    }
+
+    /// The interval that a sampled process starts with, and that suits a small heap.
+    pub fn shortest_interval(&self) -> Option<NonZeroUsize> {
+        NonZeroUsize::new(self.sample?.get().div_ceil(16))
     }
 
     /// The socket's name in the abstract namespace, which needs no file and survives `chroot`.

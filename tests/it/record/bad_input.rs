@@ -7,12 +7,12 @@ use clearheap_report::profile::show::{self, Extent};
 use clearheap_report::profile::{Measure, Profile, Window};
 use clearheap_report::trace::{Error, Time, Trace};
 
-use super::format::{HEADER, Packet, file, sample, unpack};
+use super::format::{Packet, VERSION, file, header, sample, unpack};
 use super::{Recording, known, totals};
 use crate::support::{Run, clearheap};
 
 fn whole() -> Vec<u8> {
-    fs::read(sample("version-1.trace")).unwrap()
+    fs::read(sample(1, "")).unwrap()
 }
 
 #[test]
@@ -25,19 +25,19 @@ fn a_file_that_is_no_good_is_named_for_what_it_is() {
     let double_free = |mut packets: Vec<Packet>| {
         let batch = Packet { kind: 5, process: 3, body: vec![3 << 3 | 2, 2, 2, 2] };
         packets.insert(packets.len() - 1, batch);
-        file(&packets)
+        file(1, &packets)
     };
     let recording = Recording::new();
     for (bytes, complaint) in [
         (Vec::new(), "it is empty"),
         (b"main;malloc 12\n".into(), "it is not a clearheap trace"),
         (b"\x28\xb5\x2f\xfd heaptrack's".into(), "a compressed file"),
-        (HEADER[..9].into(), "cut off within its header"),
-        (HEADER.into(), "cut off before its first process"),
-        (changed(12, 3), "its format has version 2, and this clearheap reads up to 1"),
+        (header(1)[..9].into(), "cut off within its header"),
+        (header(1), "cut off before its first process"),
+        (changed(12, 2), "its format has version 3, and this clearheap reads up to 2"),
         (changed(25, 1), "damaged: the packet at byte 16 has a wrong checksum in its head"),
         (changed(50, 1), "damaged: the packet at byte 16 has a wrong checksum, or"),
-        (double_free(unpack(&whole())), "frees a block twice"),
+        (double_free(unpack(1, &whole())), "frees a block twice"),
     ] {
         fs::write(&recording.path, bytes).unwrap();
         let report = recording.report(&["--json"]).code(125);
@@ -71,9 +71,9 @@ fn missing_names_come_from_the_program_s_file_unless_that_is_another_build() {
     };
     copy(&known());
     recording.record(&[]).args(["./shop", "shop"]).run().success();
-    let mut packets = unpack(&fs::read(&recording.path).unwrap());
+    let mut packets = unpack(VERSION, &fs::read(&recording.path).unwrap());
     packets.retain(|packet| packet.kind != 4);
-    fs::write(&recording.path, file(&packets)).unwrap();
+    fs::write(&recording.path, file(VERSION, &packets)).unwrap();
 
     recording.report(&[]).success().stdout_has("load_table  known.c:6");
     copy(&super::names());
@@ -84,14 +84,15 @@ fn missing_names_come_from_the_program_s_file_unless_that_is_another_build() {
 #[test]
 fn no_damage_makes_the_reader_panic() {
     let rounds = env::var("FUZZ_ROUNDS").map_or(150, |rounds| rounds.parse().unwrap());
-    let samples = ["version-1.trace", "version-1-sampled.trace"];
-    let samples = samples.map(|name| unpack(&fs::read(sample(name)).unwrap()));
+    let samples = [(1, ""), (1, "-sampled"), (2, ""), (2, "-sampled")].map(|(version, suffix)| {
+        (version, unpack(version, &fs::read(sample(version, suffix)).unwrap()))
+    });
     let (recording, mut refused) = (Recording::new(), 0);
     for seed in 0..rounds {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut packets = samples[random.usize(..samples.len())].clone();
+        let (version, mut packets) = samples[random.usize(..samples.len())].clone();
         (0..random.usize(1..4)).for_each(|_| damage(&mut packets, &mut random));
-        fs::write(&recording.path, file(&packets)).unwrap();
+        fs::write(&recording.path, file(version, &packets)).unwrap();
         let from = random.bool().then(|| Time(random.u64(..100_000)));
         let read =
             std::panic::catch_unwind(|| show_all(&recording.path, Window { from, to: None }));

@@ -10,11 +10,14 @@ use serde_json::{Value, json};
 
 use super::{json_of, through, totals};
 
-pub const HEADER: &[u8; 16] = b"\x89clearheap\r\n\x01\0\0\0";
+/// The one that `record` writes.
+pub const VERSION: u32 = 2;
+const MAGIC: &[u8; 12] = b"\x89clearheap\r\n";
 
 /// A trace of `known.c`, whose files are on no machine any more.
-pub fn sample(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/traces").join(name)
+pub fn sample(version: u32, suffix: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join(format!("tests/traces/version-{version}{suffix}.trace"))
 }
 
 #[derive(Clone)]
@@ -24,8 +27,12 @@ pub struct Packet {
     pub body: Vec<u8>,
 }
 
-pub fn unpack(file: &[u8]) -> Vec<Packet> {
-    let (mut rest, mut packets) = (file.strip_prefix(HEADER).unwrap(), Vec::new());
+pub fn header(version: u32) -> Vec<u8> {
+    [&MAGIC[..], &version.to_le_bytes()].concat()
+}
+
+pub fn unpack(version: u32, file: &[u8]) -> Vec<Packet> {
+    let (mut rest, mut packets) = (file.strip_prefix(&*header(version)).unwrap(), Vec::new());
     while let Some((head, after)) = rest.split_first_chunk::<16>() {
         let [kind, process, len] = [0, 1, 2].map(|n| u32::from_le_bytes(head.as_chunks().0[n]));
         let (packed, mut body) = (&after[..len as usize], Vec::new());
@@ -48,13 +55,22 @@ impl Packet {
     }
 }
 
-pub fn file(packets: &[Packet]) -> Vec<u8> {
-    HEADER.iter().copied().chain(packets.iter().flat_map(Packet::pack)).collect()
+pub fn file(version: u32, packets: &[Packet]) -> Vec<u8> {
+    header(version).into_iter().chain(packets.iter().flat_map(Packet::pack)).collect()
 }
 
 #[test]
-fn version_1_opens() {
-    let of_process = |number| json_of(&sample("version-1.trace"), &["--process", number]);
+fn every_version_opens() {
+    (1..=VERSION).for_each(opens);
+    let [first, second] = [1, 2].map(|version| json_of(&sample(version, "-sampled"), &[]));
+    assert_eq!([&first["sample_interval"], &second["sample_interval"]], [65_536; 2]);
+    assert_eq!(through(&first, "unfreed", "hold_large")[1], 29_294_592);
+    assert_eq!(through(&second, "unfreed", "hold_large"), [300, 30_000_000]);
+    assert_eq!(through(&second, "unfreed", "hold_small")[1], 17_751_040);
+}
+
+fn opens(version: u32) {
+    let of_process = |number| json_of(&sample(version, ""), &["--process", number]);
     let [functions, threads, shop] = ["3", "5", "6"].map(of_process);
     assert_eq!(totals(&functions), [8, 6_543_272, 543_079]);
     assert_eq!(through(&threads, "unfreed", "visit"), [300, 300_000]);
@@ -63,23 +79,19 @@ fn version_1_opens() {
     assert_eq!(shop["process"]["arguments"], json!(["./known", "shop"]));
     let frame = &shop["stacks"]["peak"][0]["frames"][0];
     assert_eq!(json!([frame["function"], frame["line"]]), json!(["load_table", 6]));
-
-    let sampled = json_of(&sample("version-1-sampled.trace"), &[]);
-    assert_eq!(sampled["sample_interval"], 65_536);
-    assert_eq!(through(&sampled, "unfreed", "hold_large")[1], 29_294_592);
 }
 
 #[test]
 fn unknown_packets_fields_and_notes_are_skipped() {
-    let path = sample("version-1.trace");
-    let mut packets = unpack(&std::fs::read(&path).unwrap());
+    let path = sample(1, "");
+    let mut packets = unpack(1, &std::fs::read(&path).unwrap());
     packets.iter_mut().for_each(|packet| packet.body.extend([15 << 3, 1]));
     let note = Packet { kind: 5, process: 3, body: vec![3 << 3 | 2, 2, 15 << 3 | 6, 7] };
     let end = packets.len() - 1;
     packets.splice(end..end, [note, Packet { kind: 99, process: 0, body: b"new".into() }]);
 
     let recording = super::Recording::new();
-    std::fs::write(&recording.path, file(&packets)).unwrap();
+    std::fs::write(&recording.path, file(1, &packets)).unwrap();
     let reports: [Value; 2] =
         [&recording.path, &path].map(|path| json_of(path, &["--process", "3"]));
     assert_eq!(reports[0], reports[1]);

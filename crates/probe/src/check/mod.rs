@@ -42,8 +42,8 @@ use self::heap::{Cell, Origin, Request, Tenant};
 use self::local::{Local, Thread};
 pub use self::start::start;
 use crate::base::Own;
+use crate::modules;
 use crate::unwind::Registers;
-use crate::{modules, watch};
 
 /// The checker's heap, with every call checked.
 pub struct Checked;
@@ -212,9 +212,7 @@ impl Malloc for Checked {
                 },
                 #[inline(always)]
                 move |call| {
-                    if watch::may_hold(address) && watch::remove(address) {
-                        modules::notice_free(address);
-                    }
+                    modules::notice_free(address);
                     let (cell, tenant) = call.vet(address)?;
                     call.free(cell, tenant.span);
                     None

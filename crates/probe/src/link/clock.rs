@@ -10,27 +10,37 @@ use rustix::time::{ClockId, clock_gettime};
 /// or an address from another has also seen what that one did before, which was to set this.
 static ORDERS_RINGS: AtomicBool = AtomicBool::new(false);
 
-/// While the coarse clock will do, the fine one is still read this often, to fill in its ticks.
-const FINE_EVERY: u32 = 64;
+/// Otherwise a reading serves for this many messages, unless it expires.
+const USES: u32 = 64;
 
-/// A ring's clock. It never goes back.
+/// A ring's clock.
 #[derive(Default)]
 pub struct Clock {
-    latest: Timestamp,
-    readings: u32,
+    reading: Timestamp,
+    uses_left: u32,
 }
 
 impl Clock {
+    /// The time for a message.
     #[inline(always)]
-    pub fn now(&mut self) -> Timestamp {
-        let is_fine = ORDERS_RINGS.load(Relaxed) || self.readings.is_multiple_of(FINE_EVERY);
-        self.readings = self.readings.wrapping_add(1);
-        let time =
-            clock_gettime(if is_fine { ClockId::Monotonic } else { ClockId::MonotonicCoarse });
-        let nanoseconds = time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64;
-        self.latest = self.latest.max(Timestamp(nanoseconds));
-        self.latest
+    pub fn stamp(&mut self) -> Timestamp {
+        if self.uses_left == 0 || ORDERS_RINGS.load(Relaxed) {
+            *self = Self { reading: now(), uses_left: USES };
+        }
+        self.uses_left -= 1;
+        self.reading
     }
+
+    /// Makes the next stamp a new reading.
+    pub fn expire(&mut self) {
+        self.uses_left = 0;
+    }
+}
+
+#[inline(never)]
+pub fn now() -> Timestamp {
+    let time = clock_gettime(ClockId::Monotonic);
+    Timestamp(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
 }
 
 /// Says that the process is about to have a second ring.

@@ -10,18 +10,23 @@ mod seat;
 mod socket;
 mod writer;
 
-use clearheap_wire::{CodeAddress, Message, Module, StackChange};
+use core::num::NonZeroUsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+use clearheap_wire::{CodeAddress, Message, Module, Stack};
 
 pub use self::countdown::Countdown;
+pub use self::seat::count_missed;
 use self::seat::{Seat, State};
 use self::writer::Writer;
-use crate::modules;
-use crate::unwind::{Registers, Unwinder};
+use crate::unwind::{Memo, Recalled, Registers, Unwinder};
+use crate::{modules, setup};
 
 /// What a thread sends with.
 pub struct Thread {
     /// If the thread sends stacks, every capture must go through [`Self::send_with_stack`].
     pub unwinder: Unwinder,
+    memo: Memo,
     writer: Writer,
     /// The number of the newest module that the ring has announced.
     announced: usize,
@@ -56,15 +61,27 @@ impl Thread {
 
     /// Sends the message that `with` makes of the program's stack.
     #[inline(always)]
-    pub fn send_with_stack(&mut self, with: impl for<'a> FnOnce(StackChange<'a>) -> Message<'a>) {
+    pub fn send_with_stack(&mut self, with: impl for<'a> Fn(Stack<'a>) -> Message<'a>) {
         let mut registers = Registers::at(CodeAddress(0));
         registers.move_here();
-        let stack = self.unwinder.capture(&registers).without_probe();
-        if self.announced != modules::count() {
-            announce_modules(&mut self.writer, &mut self.announced);
+        match self.memo.capture(&mut self.unwinder, &registers) {
+            Recalled::Known(id) => self.writer.write(&with(Stack::Known(id))),
+            Recalled::New(stack, id) => {
+                if self.announced != modules::count() {
+                    announce_modules(&mut self.writer, &mut self.announced);
+                }
+                let fresh = &stack.addresses[..stack.addresses.len() - stack.shared];
+                self.writer.write(&with(Stack::New { shared: stack.shared as u16, fresh, id }));
+            }
         }
-        let fresh = &stack.addresses[..stack.addresses.len() - stack.shared];
-        self.writer.write(&with(StackChange { shared: stack.shared as u16, fresh }));
+    }
+
+    /// Counts a block off, and returns the bytes that it stands for if it is in the sample.
+    #[inline]
+    pub fn weigh(&self, size: usize) -> Option<NonZeroUsize> {
+        let wanted = NonZeroUsize::new(self.writer.ring.header.interval.load(Relaxed));
+        let wanted = wanted.or_else(|| setup::get()?.shortest_interval())?;
+        Countdown::of_thread().weigh(size, wanted)
     }
 
     /// Announces the loaded modules that stacks have led into since the last time.
@@ -79,7 +96,7 @@ impl Thread {
 
     /// The status that the command wants the process to end with, or 0.
     pub fn exit_status(&self) -> u32 {
-        self.writer.ring.header.exit_status.load(core::sync::atomic::Ordering::Relaxed)
+        self.writer.ring.header.exit_status.load(Relaxed)
     }
 
     /// Has the command read the rings now, and not within a few milliseconds.

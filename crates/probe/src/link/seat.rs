@@ -16,9 +16,8 @@ use rustix::io::{Errno, read};
 use rustix::process::{Pid, getpid, getppid};
 use rustix::thread::gettid;
 
-use super::clock::{self, Clock};
 use super::writer::Writer;
-use super::{Countdown, Thread, socket};
+use super::{Countdown, Thread, clock, socket};
 use crate::{modules, system};
 
 define_tls!("clearheap_probe_seat", NO_SEAT);
@@ -112,7 +111,7 @@ impl Seat {
     #[inline(never)]
     pub fn make_ready(&self) -> Option<&'static Self> {
         match self.state.get() {
-            State::Closed => self.countdown.left.set(usize::MAX),
+            State::Closed => self.countdown.stop(),
             State::Vacant if GAVE_UP.load(Relaxed) => {}
             State::Vacant => {
                 SEEKING.make_current();
@@ -149,8 +148,9 @@ impl Process {
         let seat = self.inherit_seat(id).map_or_else(|| self.new_seat(id), Ok)?;
         seat.while_busy(|thread| {
             thread.unwinder.reset();
+            thread.memo.clear();
             thread.send(&Message::Thread { id: id.as_raw_pid() as u32 });
-            seat.countdown.seed(thread.writer.clock.now().0 ^ (id.as_raw_pid() as u64) << 40);
+            seat.countdown.seed(clock::now().0 ^ (id.as_raw_pid() as u64) << 40);
         });
         Ok(seat)
     }
@@ -196,7 +196,7 @@ impl Process {
 
     #[inline(never)]
     fn open_ring(&self, number: usize) -> Result<Writer, Errno> {
-        let now = Clock::default().now().0;
+        let now = clock::now().0;
         let birth =
             Timestamp(self.birth.compare_exchange(0, now, Relaxed, Relaxed).err().unwrap_or(now));
         let mut buffer = [MaybeUninit::uninit(); 2048];
@@ -227,7 +227,8 @@ fn fail(&cause: &Errno) {
     }
 }
 
-fn count_missed() -> bool {
+/// Counts a call that the command will not hear of. False if there is no ring to count it in.
+pub fn count_missed() -> bool {
     // SAFETY: each pointer is null or leads to memory that stays mapped.
     let ring =
         unsafe { PROCESS.load(Acquire).as_ref().and_then(|p| p.first_ring.load(Acquire).as_ref()) };

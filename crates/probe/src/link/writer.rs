@@ -12,6 +12,7 @@ use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::futex::{self, Timespec};
+use rustix::thread::sched_getcpu;
 
 use super::clock::Clock;
 use super::socket;
@@ -23,7 +24,9 @@ pub struct Writer {
     pub ring: Ring<'static>,
     /// Words that are known to be free. Looking at the reader's count would cost a cache miss.
     room: usize,
-    pub clock: Clock,
+    clock: Clock,
+    /// The reader's, at the last message.
+    round: u32,
     is_closed: bool,
 }
 
@@ -39,7 +42,8 @@ impl Writer {
 
         // SAFETY: the mapping stays for good, unless this fails.
         let ring = unsafe { Ring::over(Span::at(Address::of(start), len)) }.ok_or(Errno::INVAL)?;
-        let mut writer = Self { ring, room: 0, clock: Clock::default(), is_closed: false };
+        let mut writer =
+            Self { ring, room: 0, clock: Clock::default(), round: u32::MAX, is_closed: false };
         writer.write(first);
 
         // SAFETY: a child makes rings of its own.
@@ -56,8 +60,18 @@ impl Writer {
         let words = message.words();
         if words <= self.room || self.wait_for_room(words) {
             self.room -= words;
-            self.ring.write(self.clock.now(), message);
+            if self.round != self.ring.header.round.load(Relaxed) {
+                self.enter_round();
+            }
+            self.ring.write(self.clock.stamp(), message);
         }
+    }
+
+    #[cold]
+    fn enter_round(&mut self) {
+        self.round = self.ring.header.round.load(Relaxed);
+        self.clock.expire();
+        self.ring.header.tell_cpu(sched_getcpu());
     }
 
     /// Whether the command has stopped reading.

@@ -100,15 +100,25 @@ pub fn containing(address: CodeAddress) -> Option<&'static Module> {
             return known;
         }
         let module = describe(&object, newest)?;
+        watch::insert(module.link_map).then_some(())?;
         if NEWEST.replace(newest, module) {
-            watch::insert(module.link_map);
             return Some(module);
         }
     }
 }
 
-/// Takes note that a watched block is being freed.
-pub fn notice_free(block: Address) {
+/// Takes note that `block` is being freed, and returns whether it was watched.
+#[inline(always)]
+pub fn notice_free(block: Address) -> bool {
+    let was_watched = watch::remove(block);
+    if was_watched {
+        notice_unloading(block);
+    }
+    was_watched
+}
+
+#[cold]
+fn notice_unloading(block: Address) {
     if let Some(module) = loaded().find(|module| module.link_map == block) {
         unwind::forget(module.span);
         module.unloaded.store(GENERATION.fetch_add(1, AcqRel) + 1, Release);

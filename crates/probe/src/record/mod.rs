@@ -4,6 +4,7 @@ mod sampled;
 
 use core::ffi::{CStr, c_void};
 use core::marker::PhantomData;
+use core::num::NonZeroUsize;
 use core::ptr::NonNull;
 
 use clearheap_alloc::address::{Address, Block};
@@ -12,7 +13,7 @@ use clearheap_malloc::{Entry, Malloc};
 use clearheap_wire::{Allocation, Function, Message};
 
 pub use self::sampled::Sampled;
-use crate::{link, modules, watch};
+use crate::{link, modules};
 
 /// `B`, with every call announced.
 pub struct Recorded<B>(PhantomData<B>);
@@ -32,12 +33,12 @@ impl<B: Malloc> Malloc for Recorded<B> {
     #[inline(always)]
     fn allocate(entry: Entry, size: usize, align: usize) -> Option<Block> {
         let block = B::allocate(entry, size, align)?;
-        Some(announce(function(align), block, size, 1))
+        Some(record(function(align), block, size))
     }
 
     #[inline(always)]
     fn allocate_zeroed(size: usize) -> Option<Block> {
-        Some(announce(Function::Calloc, B::allocate_zeroed(size)?, size, 1))
+        Some(record(Function::Calloc, B::allocate_zeroed(size)?, size))
     }
 
     #[inline(always)]
@@ -48,15 +49,13 @@ impl<B: Malloc> Malloc for Recorded<B> {
             link::send(&Message::Reallocated { kept: true });
             return None;
         };
-        Some(announce(Function::Realloc, new, size, 1))
+        Some(record(Function::Realloc, new, size))
     }
 
     #[inline(always)]
     unsafe fn free(entry: Entry, address: Address) {
         if address != Address(0) {
-            if watch::may_hold(address) && watch::remove(address) {
-                modules::notice_free(address);
-            }
+            modules::notice_free(address);
             link::send(&Message::Freeing(address));
             // SAFETY: the caller's promise.
             unsafe { B::free(entry, address) }
@@ -74,21 +73,27 @@ fn function(align: usize) -> Function {
     if align > ALIGN { Function::Aligned(align.ilog2() as u8) } else { Function::Malloc }
 }
 
-#[inline(never)]
-fn announce(function: Function, block: Block, size: usize, points: u8) -> Block {
+/// Inline, for each of the probe's frames has to be unwound.
+#[inline(always)]
+fn record(function: Function, block: Block, size: usize) -> Block {
     link::with_thread(
         #[inline(always)]
-        |thread| {
-            thread.send_with_stack(|stack| {
-                Message::Allocated(Allocation {
-                    function,
-                    block: block.address(),
-                    size,
-                    points,
-                    stack,
-                })
-            });
-        },
+        |thread| announce(thread, function, block, size, None),
     );
     block
+}
+
+#[inline(always)]
+fn announce(
+    thread: &mut link::Thread,
+    function: Function,
+    block: Block,
+    size: usize,
+    weight: Option<NonZeroUsize>,
+) {
+    let block = block.address();
+    thread.send_with_stack(
+        #[inline(always)]
+        |stack| Message::Allocated(Allocation { function, block, size, weight, stack }),
+    );
 }

@@ -47,6 +47,13 @@ impl StackMemory {
         readable.then(|| unsafe { load(slot) })
     }
 
+    /// The same, if it lies in the part of the thread's own stack that has been seen.
+    #[inline(always)]
+    pub fn read_own(&self, slot: Address) -> Option<usize> {
+        // SAFETY: the word is aligned, and that part is readable.
+        (slot.is_aligned(WORD) && self.own.contains(slot)).then(|| unsafe { load(slot) })
+    }
+
     #[cold]
     fn visit(&mut self, slot: Address) -> bool {
         let page = slot.align_down(PAGE);

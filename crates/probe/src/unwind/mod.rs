@@ -11,9 +11,12 @@
 //! The *quick* walk follows only the stack pointer and the frame pointer. A stack with a frame that
 //! needs more, such as a signal's, gets the *general* walk, which interprets the tables.
 //!
+//! A [`Memo`] spares both walks for a stack that the thread has had before.
+//!
 //! Nothing here locks or allocates, and no word is read before it is known to be readable.
 
 mod cfi;
+mod memo;
 mod memory;
 mod registers;
 mod rule;
@@ -23,6 +26,7 @@ use core::hint::select_unpredictable;
 use clearheap_alloc::address::Address;
 use clearheap_wire::{CodeAddress, MAX_DEPTH};
 
+pub use self::memo::{Memo, Recalled};
 use self::memory::StackMemory;
 pub use self::registers::Registers;
 pub(crate) use self::rule::forget;
@@ -55,22 +59,82 @@ impl Stack<'_> {
     /// The stack from the program's call on.
     #[inline]
     pub fn without_probe(self) -> Self {
-        unsafe extern "C" {
-            // The linker defines both.
-            static __ehdr_start: u8;
-            static _etext: u8;
-        }
-        let probe = (&raw const __ehdr_start).addr()..(&raw const _etext).addr();
-        let own = self.addresses.iter().take_while(|address| probe.contains(&address.0)).count();
+        let own = self.addresses.iter().take_while(|&&address| is_in_probe(address)).count();
         let addresses = &self.addresses[own..];
         Self { addresses, shared: self.shared.min(addresses.len()) }
     }
+}
+
+#[inline(always)]
+fn is_in_probe(address: CodeAddress) -> bool {
+    unsafe extern "C" {
+        // The linker defines both.
+        static __ehdr_start: u8;
+        static _etext: u8;
+    }
+    ((&raw const __ehdr_start).addr()..(&raw const _etext).addr()).contains(&address.0)
 }
 
 /// A frame and its callers, with all the registers that the tables give. It is slow.
 pub fn callers(registers: &Registers) -> impl Iterator<Item = Registers> {
     let mut memory = StackMemory::default();
     core::iter::successors(Some(registers.clone()), move |frame| cfi::caller(frame, &mut memory))
+}
+
+/// All that the quick walk knows of a frame.
+#[derive(Clone, Copy)]
+struct Frame {
+    address: CodeAddress,
+    sp: Address,
+    fp: Address,
+}
+
+/// What lies outside a frame.
+enum Outside {
+    Caller(Step, Frame),
+    Nothing,
+    /// The stack is damaged.
+    Unreadable,
+    /// Only the general walk can tell.
+    Unknown,
+}
+
+impl Frame {
+    #[inline(always)]
+    fn of(registers: &Registers) -> Self {
+        Self { address: registers.address, sp: registers.sp(), fp: registers.fp() }
+    }
+
+    #[inline(always)]
+    fn outside(self, mut read: impl FnMut(Address) -> Option<usize>) -> Outside {
+        let Self { address, sp, fp } = self;
+        let rule = Rule::at(address);
+        let (cfa, relied_fp) = match rule.kind() {
+            // One arm for the common kinds, so that they take no indirect jump.
+            kind @ (Kind::FromSp | Kind::FromFp) => {
+                let (base, relied_fp) =
+                    select_unpredictable(kind == Kind::FromFp, (fp, fp), (sp, Step::ANY_FP));
+                (rule.cfa(base), relied_fp)
+            }
+            Kind::Realigned => match read(rule.cfa(fp)) {
+                Some(cfa) => (Address(cfa), Step::NO_FP),
+                None => return Outside::Unreadable,
+            },
+            Kind::Outermost => return Outside::Nothing,
+            Kind::General => return Outside::Unknown,
+        };
+        let return_slot = rule.return_slot(cfa);
+        let fp_slot = if rule.kind() == Kind::Realigned { fp } else { rule.fp_slot(cfa) };
+        let (Some(returns_to @ 1..), Some(saved_fp)) = (read(return_slot), read(fp_slot)) else {
+            return Outside::Unreadable;
+        };
+        let caller = Self {
+            address: registers::call_before(returns_to),
+            sp: cfa,
+            fp: select_unpredictable(fp_slot == return_slot, fp, Address(saved_fp)),
+        };
+        Outside::Caller(Step { sp, fp: relied_fp, return_slot, fp_slot }, caller)
+    }
 }
 
 /// Innermost first.
@@ -109,6 +173,27 @@ impl Unwinder {
     /// The stack that starts at `registers`. A damaged one is cut short.
     #[inline]
     pub fn capture(&mut self, registers: &Registers) -> Stack<'_> {
+        let shared = self.capture_from(None, registers);
+        self.stack(shared)
+    }
+
+    /// The innermost frame outside the probe, if it is plain to see in the thread's own stack.
+    #[inline(always)]
+    fn leave_probe(&self, registers: &Registers) -> Option<Frame> {
+        let mut frame = Frame::of(registers);
+        while is_in_probe(frame.address) {
+            match frame.outside(|slot| self.memory.read_own(slot)) {
+                Outside::Caller(_, caller) if caller.sp > frame.sp => frame = caller,
+                _ => return None,
+            }
+        }
+        Some(frame)
+    }
+
+    /// Makes the stack of `registers` the previous one, and returns how many outer addresses stay
+    /// the same. It may leave out the frames inside `start`.
+    #[inline]
+    fn capture_from(&mut self, start: Option<Frame>, registers: &Registers) -> usize {
         let generation = modules::generation();
         if self.generation != generation {
             // The same addresses may now be another module's.
@@ -116,10 +201,20 @@ impl Unwinder {
         }
         self.memory.enter(registers.sp());
 
-        let walk = self.quick_walk(registers).unwrap_or_else(|| self.general_walk(registers));
+        let start = start.unwrap_or(Frame::of(registers));
+        let walk = self.quick_walk(start).unwrap_or_else(|| self.general_walk(registers));
         self.reusable = walk.whole && self.memory.stayed_in_own_stack();
-        let shared = self.keep(&walk);
+        self.keep(&walk)
+    }
+
+    #[inline]
+    fn stack(&self, shared: usize) -> Stack<'_> {
         Stack { addresses: &self.previous.addresses[MAX_DEPTH - self.depth..], shared }
+    }
+
+    /// Those of the previous stack, innermost first, if they can be taken again.
+    fn steps(&self) -> Option<&[Step]> {
+        self.reusable.then(|| &self.previous.steps[MAX_DEPTH - self.depth..MAX_DEPTH - 1])
     }
 
     /// Makes this a fresh unwinder, for another thread.
@@ -131,12 +226,12 @@ impl Unwinder {
 
     /// `None` if a frame needs the general walk.
     #[inline]
-    fn quick_walk(&mut self, registers: &Registers) -> Option<Walk> {
-        let (mut address, mut sp, mut fp) = (registers.address, registers.sp(), registers.fp());
+    fn quick_walk(&mut self, mut frame: Frame) -> Option<Walk> {
         // The innermost frame of the previous stack that may yet be met.
         let mut next = if self.reusable { MAX_DEPTH - self.depth } else { MAX_DEPTH };
 
         for fresh in 0..MAX_DEPTH {
+            let Frame { address, sp, fp } = frame;
             while next < MAX_DEPTH && self.previous.steps[next].sp < sp {
                 next += 1;
             }
@@ -152,35 +247,15 @@ impl Unwinder {
 
             self.fresh.addresses[fresh] = address;
             let ended = |whole| Some(Walk { fresh: fresh + 1, reused: 0, whole });
-            let rule = Rule::at(address);
-            let (cfa, relied_fp) = match rule.kind() {
-                // One arm for the common kinds, so that they take no indirect jump.
-                kind @ (Kind::FromSp | Kind::FromFp) => {
-                    let (base, relied_fp) =
-                        select_unpredictable(kind == Kind::FromFp, (fp, fp), (sp, Step::ANY_FP));
-                    (rule.cfa(base), relied_fp)
-                }
-                Kind::Realigned => match self.memory.read(rule.cfa(fp)) {
-                    Some(cfa) => (Address(cfa), Step::NO_FP),
-                    None => return ended(false),
-                },
-                Kind::Outermost => {
+            match frame.outside(|slot| self.memory.read(slot)) {
+                Outside::Caller(step, caller) => (self.fresh.steps[fresh], frame) = (step, caller),
+                Outside::Nothing => {
                     self.fresh.steps[fresh].sp = sp;
                     return ended(true);
                 }
-                Kind::General => return None,
-            };
-            let return_slot = rule.return_slot(cfa);
-            let fp_slot = if rule.kind() == Kind::Realigned { fp } else { rule.fp_slot(cfa) };
-            let (Some(returns_to @ 1..), Some(saved_fp)) =
-                (self.memory.read(return_slot), self.memory.read(fp_slot))
-            else {
-                return ended(false);
-            };
-            self.fresh.steps[fresh] = Step { sp, fp: relied_fp, return_slot, fp_slot };
-            address = registers::call_before(returns_to);
-            fp = select_unpredictable(fp_slot == return_slot, fp, Address(saved_fp));
-            sp = cfa;
+                Outside::Unreadable => return ended(false),
+                Outside::Unknown => return None,
+            }
         }
         Some(Walk { fresh: MAX_DEPTH, reused: 0, whole: false })
     }

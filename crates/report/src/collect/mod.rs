@@ -5,19 +5,21 @@
 //! another, its message was in its ring before the other's was stamped. So of the messages older
 //! than the round, none can have a cause that is still missing. Younger ones wait for the next.
 
+mod affinity;
 mod process;
 mod socket;
 
 use std::io;
-use std::num::NonZeroU8;
+use std::num::{NonZeroU8, NonZeroUsize};
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use clearheap_wire::{Message, Setup, Timestamp};
+use clearheap_wire::{Message, Mode, Setup, Timestamp};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use rustix::time::{ClockId, Timespec, clock_gettime};
 
+use self::affinity::Affinity;
 use self::process::Process;
 use self::socket::Socket;
 
@@ -47,6 +49,11 @@ pub trait Listener {
 
     /// The status with which the process is to end, when it next waits to be heard.
     fn exit_status(&self, _process: &Self::Process) -> Option<NonZeroU8> {
+        None
+    }
+
+    /// For how many bytes the process is to send one sample, from the round of `time` on.
+    fn interval(&mut self, _process: &mut Self::Process, _time: Timestamp) -> Option<NonZeroUsize> {
         None
     }
 
@@ -110,6 +117,8 @@ pub struct Collector<L: Listener> {
     socket: Socket,
     /// Oldest first.
     processes: Vec<Process<L>>,
+    /// Only a recorder works while the program does. Other modes take turns with it.
+    affinity: Option<Affinity>,
     pause: Duration,
     next_look: Timestamp,
 }
@@ -118,7 +127,8 @@ impl<L: Listener> Collector<L> {
     /// Listens where a probe with this setup will call.
     pub fn new(setup: Setup) -> io::Result<Self> {
         let (socket, pause) = (Socket::bind(setup)?, SHORTEST_PAUSE);
-        Ok(Self { socket, processes: Vec::new(), pause, next_look: Timestamp(0) })
+        let affinity = (setup.mode == Mode::Record).then(Affinity::new).flatten();
+        Ok(Self { socket, processes: Vec::new(), affinity, pause, next_look: Timestamp(0) })
     }
 
     /// Sleeps until it is time for a round, or `other` is readable.
@@ -142,6 +152,10 @@ impl<L: Listener> Collector<L> {
         }
         while let Some((pid, memory)) = self.socket.receive()? {
             process::attach(&mut self.processes, pid, memory, listener);
+        }
+
+        if let Some(affinity) = self.affinity.as_mut().filter(|_| looks) {
+            affinity.make_way(self.processes.iter().flat_map(Process::take_cpus));
         }
 
         let mut fullness: f64 = 0.0;

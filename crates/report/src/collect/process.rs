@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::mem;
-use std::num::NonZeroU8;
+use std::num::{NonZeroU8, NonZeroUsize};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
@@ -93,8 +93,14 @@ impl<L: Listener> Process<L> {
             }
         }
         let exit_status = listener.exit_status(&self.heard).map_or(0, NonZeroU8::get);
-        self.readers.iter().for_each(|reader| reader.acknowledge(exit_status));
+        let interval = listener.interval(&mut self.heard, time).map_or(0, NonZeroUsize::get);
+        self.readers.iter().for_each(|reader| reader.acknowledge(exit_status, interval));
         fullness
+    }
+
+    /// The CPUs of the threads that have written since the last time.
+    pub fn take_cpus(&self) -> impl Iterator<Item = usize> {
+        self.readers.iter().filter_map(|reader| reader.ring().header.take_cpu())
     }
 
     pub fn look(&mut self, listener: &mut L) {
@@ -165,9 +171,11 @@ impl Reader {
     }
 
     /// Tells the writer how far its messages have been heard.
-    fn acknowledge(&self, exit_status: u8) {
+    fn acknowledge(&self, exit_status: u8, interval: usize) {
         let header = self.ring().header;
         header.exit_status.store(exit_status.into(), Relaxed);
+        header.interval.store(interval, Relaxed);
+        header.round.fetch_add(1, Relaxed);
         let heard = (self.total_words - (self.words.len() - self.next)) as u32;
         if header.heard.swap(heard, SeqCst) != heard && header.is_awaited.load(SeqCst) {
             wake(&header.heard);

@@ -4,23 +4,22 @@
 //! does. Each new peak starts an *epoch*. A stack that has not changed in the present epoch still
 //! holds what it held at the peak, and notes that just before it changes.
 
-use std::num::{NonZeroU8, NonZeroU64};
+use std::num::{NonZeroU32, NonZeroU64};
 
 use super::Window;
 use super::measure::Amounts;
 use super::sizes::Sizes;
 use super::threads::Threads;
 use super::timeline::Timeline;
-use crate::trace::events::Fault;
+use crate::trace::Fault;
 use crate::trace::{Allocation, Amount, BlockNumber, BlockTable, Event, LocationId, StackId, Time};
 
 pub struct Counter {
-    interval: Option<NonZeroU64>,
     window: Window,
     phase: Phase,
     tree: Vec<(StackId, LocationId)>,
-    /// For each stack, its place in `tallies`. Most are only the callers of others, and have none.
-    places: Vec<Option<u32>>,
+    /// For each stack, its place in `tallies`, from 1. Most are only the callers of others, and have none.
+    places: Vec<Option<NonZeroU32>>,
     tallies: Vec<Tally>,
     blocks: BlockTable<Live>,
     live_bytes: f64,
@@ -60,15 +59,27 @@ struct Tally {
 
 struct Live {
     size: u64,
-    tally: u32,
-    /// Never zero, which leaves room for the table's `None`.
-    points: NonZeroU8,
+    tally: NonZeroU32,
+    /// Zero for none. It is rounded to seven digits, which keeps a block to two words.
+    weight: f32,
+}
+
+impl Live {
+    #[inline(always)]
+    fn amount(&self) -> Amount {
+        let weight = if self.weight > 0.0 { NonZeroU64::new(self.weight as u64) } else { None };
+        Amount::of(self.size, weight)
+    }
+
+    #[inline(always)]
+    fn tally(&self) -> usize {
+        self.tally.get() as usize - 1
+    }
 }
 
 impl Counter {
-    pub fn new(interval: Option<NonZeroU64>, window: Window, start: Time) -> Self {
+    pub fn new(window: Window, start: Time) -> Self {
         let mut counter = Self {
-            interval,
             window,
             phase: Phase::Before,
             tree: Vec::new(),
@@ -105,22 +116,17 @@ impl Counter {
 
     #[inline(always)]
     fn allocate(&mut self, allocation: Allocation) -> Result<(), Fault> {
-        let Allocation { block, stack, size, points, replaces, .. } = allocation;
+        let Allocation { block, stack, size, weight, replaces, .. } = allocation;
         if let Some(old) = replaces {
             self.free(old)?;
         }
-        let place = *self.places[stack.index()].get_or_insert_with(|| {
+        let tally = *self.places[stack.index()].get_or_insert_with(|| {
             self.tallies.push(Tally { stack, ..Tally::default() });
-            self.tallies.len() as u32 - 1
+            NonZeroU32::MIN.saturating_add(self.tallies.len() as u32 - 1)
         });
-        self.blocks.push(Live {
-            size,
-            tally: place,
-            points: NonZeroU8::new(points).unwrap_or(NonZeroU8::MIN),
-        });
-
-        let amount = Amount::of(size, points, self.interval);
-        let tally = self.tallies[place as usize].in_epoch(self.epoch);
+        let live = Live { size, tally, weight: weight.map_or(0.0, |weight| weight.get() as f32) };
+        let (amount, tally) = (live.amount(), self.tallies[live.tally()].in_epoch(self.epoch));
+        self.blocks.push(live);
         tally.live += amount;
         tally.allocated += amount;
         self.sizes.add(size, amount);
@@ -132,9 +138,8 @@ impl Counter {
 
     #[inline(always)]
     fn free(&mut self, block: BlockNumber) -> Result<(), Fault> {
-        let Live { size, tally, points } = self.blocks.remove(block)?;
-        let amount = Amount::of(size, points.get(), self.interval);
-        let tally = self.tallies[tally as usize].in_epoch(self.epoch);
+        let live = self.blocks.remove(block)?;
+        let (amount, tally) = (live.amount(), self.tallies[live.tally()].in_epoch(self.epoch));
         tally.live -= amount;
         if self.threads.has_just_allocated(block) {
             tally.short_lived += amount;

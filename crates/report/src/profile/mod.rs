@@ -61,7 +61,7 @@ impl<'a> Profile<'a> {
         window: Window,
         progress: impl FnMut(f64),
     ) -> Result<Self, Error> {
-        let mut counter = Counter::new(trace.sample_interval(), window, process.start());
+        let mut counter = Counter::new(window, process.start());
         trace.events(
             process,
             progress,

@@ -12,18 +12,20 @@ mod code;
 mod namer;
 mod near;
 mod output;
+mod pace;
 mod process;
 mod stacks;
 
 use std::fs::File;
 use std::io;
-use std::num::NonZeroU64;
+use std::num::NonZeroUsize;
 use std::time::SystemTime;
 
 use clearheap_wire::{Message, Setup, Timestamp};
 
 use self::code::Code;
 use self::output::Output;
+use self::pace::Pace;
 use self::process::Process;
 use crate::collect::{self, End, Identity, Listener, Look, RingId};
 use crate::trace::packet::NO_PROCESS;
@@ -39,7 +41,7 @@ pub struct Recorder {
     output: Output,
     code: Code,
     start: Timestamp,
-    interval: Option<NonZeroU64>,
+    setup: Setup,
     summary: Summary,
 }
 
@@ -65,18 +67,17 @@ impl Recorder {
         setup: &Setup,
         on_failure: impl FnOnce(io::Error) + Send + 'static,
     ) -> io::Result<Self> {
-        let interval = setup.sample.and_then(|bytes| NonZeroU64::new(bytes.get() as u64));
         let output = Output::new(file, on_failure)?;
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let start = schema::Start {
             recorder: concat!("clearheap ", env!("CARGO_PKG_VERSION")).into(),
             unix_nanoseconds: since_1970.as_nanos() as u64,
-            sample_interval: interval.map_or(0, NonZeroU64::get),
+            sample_interval: setup.sample.map_or(0, |bytes| bytes.get() as u64),
             system_malloc: setup.system_malloc,
         };
         output.packets.send(NO_PROCESS, &start);
         let code = Code::new(output.packets.clone())?;
-        Ok(Self { output, code, start: collect::now(), interval, summary: Summary::default() })
+        Ok(Self { output, code, start: collect::now(), setup: *setup, summary: Summary::default() })
     }
 
     /// Waits for the last names, and ends the trace.
@@ -94,7 +95,7 @@ impl Recorder {
     #[inline(never)]
     fn flush(&mut self, process: &mut Process, ending: Ending) {
         self.code.flush();
-        self.output.packets.send(process.number, &process.take_batch());
+        self.output.packets.send_parts(process.number, &process.take_batch());
         self.output.packets.send(process.number, &process.news(ending));
     }
 }
@@ -113,7 +114,7 @@ impl Listener for Recorder {
             ..Default::default()
         };
         self.output.packets.send(number, &news);
-        Process::new(number, pid, self.interval)
+        Process::new(number, pid, Pace::new(&self.setup, start))
     }
 
     #[inline(always)]
@@ -122,6 +123,10 @@ impl Listener for Recorder {
         if process.batch_bytes() >= BATCH_BYTES {
             self.flush(process, Ending::Unknown);
         }
+    }
+
+    fn interval(&mut self, process: &mut Process, time: Timestamp) -> Option<NonZeroUsize> {
+        process.choose_interval(self.time(time))
     }
 
     fn look(&mut self, process: &mut Process, look: Look) {

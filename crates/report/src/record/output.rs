@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::slice;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
 
@@ -24,7 +25,12 @@ pub struct Packets(SyncSender<Unpacked>);
 impl Packets {
     /// After a failure, which has been reported, it does nothing.
     pub fn send(&self, process: ProcessNumber, body: &impl Body) {
-        let _ = self.0.send(Unpacked::new(process, body));
+        self.send_parts(process, slice::from_ref(body));
+    }
+
+    /// The same for one body that is made of `parts`.
+    pub fn send_parts(&self, process: ProcessNumber, parts: &[impl Body]) {
+        let _ = self.0.send(Unpacked::new(process, parts));
     }
 }
 

@@ -1,16 +1,17 @@
 //! One process's messages, as events: it pairs each free with its block.
 
 use std::fs;
-use std::num::NonZeroU64;
+use std::num::{NonZeroU64, NonZeroUsize};
 
 use clearheap_alloc::address::Address;
 use clearheap_wire::{Function, Message};
 
 use super::blocks::{Blocks, Live};
 use super::code::Code;
-use super::stacks::{Lineage, Stacks};
+use super::pace::Pace;
+use super::stacks::{History, Stacks};
 use crate::collect::{Look, RingId};
-use crate::trace::events::Encoder;
+use crate::trace::encoder::Encoder;
 use crate::trace::{Allocation, Amount, Ending, Event, ProcessNumber, Time, schema};
 
 /// The time is written when it has moved on this far.
@@ -20,7 +21,7 @@ pub struct Process {
     pub(super) number: ProcessNumber,
     pub(super) batch_start: Time,
     pid: u32,
-    interval: Option<NonZeroU64>,
+    pace: Option<Pace>,
     events: Encoder,
     stacks: Stacks,
     threads: Vec<Thread>,
@@ -38,18 +39,18 @@ pub struct Process {
 #[derive(Default)]
 struct Thread {
     id: u32,
-    lineage: Lineage,
+    history: History,
     /// The block that it is reallocating, whose address may already be another's.
     reallocating: Option<(Address, Live)>,
 }
 
 impl Process {
-    pub(super) fn new(number: ProcessNumber, pid: u32, interval: Option<NonZeroU64>) -> Self {
+    pub(super) fn new(number: ProcessNumber, pid: u32, pace: Option<Pace>) -> Self {
         Self {
             number,
             batch_start: Time(0),
             pid,
-            interval,
+            pace,
             events: Encoder::default(),
             stacks: Stacks::default(),
             threads: Vec::new(),
@@ -108,17 +109,19 @@ impl Process {
         call: clearheap_wire::Allocation,
         code: &mut Code,
     ) {
-        let (block, size, points) =
-            (self.events.next_block(), call.size as u64, call.points.max(1));
-        let amount = Amount::of(size, points, self.interval);
-        let bytes = if self.interval.is_some() { amount.bytes as u64 } else { size };
+        let (block, size) = (self.events.next_block(), call.size as u64);
+        let weight = call.weight.and_then(|weight| weight.try_into().ok());
+        let bytes = weight.map_or(size, NonZeroU64::get);
+        if let Some(pace) = &mut self.pace {
+            pace.note_sample(bytes);
+        }
         if let Some(unseen) = self.blocks.insert(call.block, Live { number: block, bytes }) {
             // Its address is in use again, so it was freed in some way that the probe did not see.
             self.free(ring, time, unseen);
         }
 
         let thread = &mut self.threads[ring.0];
-        let stack = self.stacks.follow(&mut thread.lineage, call.stack, code, &mut self.events);
+        let stack = self.stacks.number(&mut thread.history, call.stack, code, &mut self.events);
         let (align, old) = match call.function {
             Function::Aligned(log) => (NonZeroU64::new(1 << log), None),
             Function::Realloc => (None, thread.reallocating.take().map(|(_, old)| old)),
@@ -127,7 +130,7 @@ impl Process {
         self.live_bytes =
             self.live_bytes.wrapping_add(bytes).wrapping_sub(old.map_or(0, |old| old.bytes));
         self.peak_bytes = self.peak_bytes.max(self.live_bytes);
-        self.allocations += amount.blocks;
+        self.allocations += Amount::of(size, weight).blocks;
 
         self.enter(ring, time);
         let replaces = old.map(|old| old.number);
@@ -136,7 +139,7 @@ impl Process {
             stack,
             size,
             align,
-            points,
+            weight,
             replaces,
         }));
     }
@@ -165,6 +168,10 @@ impl Process {
         }
     }
 
+    pub(super) fn choose_interval(&mut self, time: Time) -> Option<NonZeroUsize> {
+        self.pace.as_mut()?.choose(time, self.peak_bytes)
+    }
+
     pub(super) fn look(&mut self, time: Time, look: Look) {
         self.missed = look.missed;
         if look.is_last {
@@ -185,7 +192,7 @@ impl Process {
         self.events.len()
     }
 
-    pub(super) fn take_batch(&mut self) -> schema::Batch {
+    pub(super) fn take_batch(&mut self) -> Vec<schema::Batch> {
         self.batch_start = self.events.time();
         self.events.take()
     }

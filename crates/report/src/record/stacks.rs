@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use clearheap_alloc::address::Address;
-use clearheap_wire::{CodeAddress, MAX_DEPTH, Module, StackChange};
+use clearheap_wire::{CodeAddress, MAX_DEPTH, MemoId, Module, Stack};
 use foldhash::HashMap;
 
 use super::code::Code;
 use crate::symbols::FileAddress;
-use crate::trace::events::Encoder;
+use crate::trace::encoder::Encoder;
 use crate::trace::{Event, Location, LocationId, ModuleId, StackId};
 
 pub struct Stacks {
@@ -39,9 +39,23 @@ struct Loaded {
     id: ModuleId,
 }
 
-/// A ring's previous stack, and all its ancestors but the empty one, outermost first.
+/// The stacks that a ring's messages may refer to.
 #[derive(Default)]
-pub struct Lineage(Vec<StackId>);
+pub struct History {
+    /// The last new one, and all its ancestors but the empty one, outermost first.
+    lineage: Vec<StackId>,
+    /// By their ids in the thread's memo.
+    known: Vec<StackId>,
+}
+
+impl History {
+    fn remember(&mut self, id: MemoId, stack: StackId) {
+        if id.index() >= self.known.len() {
+            self.known.resize(id.index() + 1, StackId::EMPTY);
+        }
+        self.known[id.index()] = stack;
+    }
+}
 
 impl Default for Stacks {
     fn default() -> Self {
@@ -74,22 +88,41 @@ impl Stacks {
         self.loaded.insert(span.start, Loaded { number, end: span.end, bias, id });
     }
 
-    /// The stack that `change` makes of a ring's previous one. New ones go to `events`.
-    #[inline]
-    pub fn follow(
+    /// The number of a ring's stack. New ones go to `events`.
+    #[inline(always)]
+    pub fn number(
         &mut self,
-        lineage: &mut Lineage,
-        change: StackChange,
+        history: &mut History,
+        stack: Stack,
         code: &mut Code,
         events: &mut Encoder,
     ) -> StackId {
-        lineage.0.truncate(change.shared.into());
-        let mut stack = lineage.0.last().copied().unwrap_or(StackId::EMPTY);
-        for &address in change.fresh.iter().rev().take(MAX_DEPTH) {
+        match stack {
+            Stack::Known(id) => history.known.get(id.index()).copied().unwrap_or_default(),
+            Stack::New { shared, fresh, id } => {
+                history.lineage.truncate(shared.into());
+                let stack = self.follow(&mut history.lineage, fresh, code, events);
+                id.inspect(|&id| history.remember(id, stack));
+                stack
+            }
+        }
+    }
+
+    /// Adds the `fresh` frames to the last stack of `lineage`.
+    #[inline(never)]
+    fn follow(
+        &mut self,
+        lineage: &mut Vec<StackId>,
+        fresh: &[CodeAddress],
+        code: &mut Code,
+        events: &mut Encoder,
+    ) -> StackId {
+        let mut stack = lineage.last().copied().unwrap_or(StackId::EMPTY);
+        for &address in fresh.iter().rev().take(MAX_DEPTH) {
             let last = self.last_children[stack.index()];
             let is_same = last.address == address && last.generation == self.generation;
             stack = if is_same { last.stack } else { self.child(stack, address, code, events) };
-            lineage.0.push(stack);
+            lineage.push(stack);
         }
         stack
     }

@@ -13,7 +13,7 @@ use super::Error;
 use super::meter::Meter;
 use super::sandbox::Sandbox;
 use super::timeline::Timeline;
-use crate::trace::events::Fault;
+use crate::trace::Fault;
 use crate::trace::{Allocation, BlockTable, Event, Process, Trace};
 
 type Heap = heap::Heap<Sandbox, Meter>;
@@ -218,7 +218,7 @@ mod tests {
             stack: StackId::EMPTY,
             size,
             align,
-            points: 1,
+            weight: None,
             replaces,
         })
     }

@@ -6,7 +6,7 @@
 use foldhash::HashMap;
 
 use super::BlockNumber;
-use super::events::Fault;
+use super::Fault;
 
 const YOUNG: u64 = 1 << 14;
 const GROUP: u64 = u64::BITS as u64;

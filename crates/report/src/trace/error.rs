@@ -5,6 +5,9 @@ use std::io;
 
 use super::packet::VERSION;
 
+/// What is wrong with a packet. It completes "the packet …".
+pub type Fault = &'static str;
+
 /// It completes "cannot read FILE: …".
 #[derive(Debug)]
 pub enum Error {
@@ -18,8 +21,8 @@ pub enum Error {
     Damaged {
         /// Where the packet at fault starts.
         offset: u64,
-        /// Completes "the packet …".
-        fault: &'static str,
+        /// What is wrong with it.
+        fault: Fault,
     },
     /// It lacks the process that was asked for, or has none at all.
     NoProcess(Option<u32>),

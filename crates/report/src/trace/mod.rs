@@ -10,8 +10,11 @@
 //! stack and a *location*: a place in a module's file.
 
 mod blocks;
+mod column;
+pub(crate) mod decoder;
+pub(crate) mod encoder;
 mod error;
-pub(crate) mod events;
+mod events;
 pub(crate) mod packet;
 mod reader;
 pub(crate) mod schema;
@@ -20,7 +23,7 @@ use std::num::NonZeroU64;
 use std::ops::{AddAssign, Neg, Sub, SubAssign};
 
 pub use self::blocks::BlockTable;
-pub use self::error::Error;
+pub use self::error::{Error, Fault};
 pub use self::reader::{Ending, Location, Process, Trace};
 
 /// A process's number in the trace, from 1.
@@ -99,8 +102,8 @@ pub struct Allocation {
     pub size: u64,
     /// The alignment asked for, if that is more than `malloc` gives.
     pub align: Option<NonZeroU64>,
-    /// In a sampled trace, how many sample points fell in it.
-    pub points: u8,
+    /// In a sampled trace, the bytes that it stands for, unless they are its own.
+    pub weight: Option<NonZeroU64>,
     /// The block that `realloc` ended to make this one.
     pub replaces: Option<BlockNumber>,
 }
@@ -115,15 +118,12 @@ pub struct Amount {
 }
 
 impl Amount {
-    /// What a block stands for, in a trace that has one sample point for each `interval` bytes.
+    /// What a block of that size and [weight](Allocation::weight) stands for.
     #[inline]
-    pub fn of(size: u64, points: u8, interval: Option<NonZeroU64>) -> Self {
-        match interval {
-            Some(interval) if size / 2 < interval.get() => {
-                let bytes = interval.get() as f64 * f64::from(points);
-                Self { bytes, blocks: bytes / size.max(1) as f64 }
-            }
-            _ => Self { bytes: size as f64, blocks: 1.0 },
+    pub fn of(size: u64, weight: Option<NonZeroU64>) -> Self {
+        match weight.map(|weight| weight.get() as f64) {
+            Some(bytes) => Self { bytes, blocks: bytes / size.max(1) as f64 },
+            None => Self { bytes: size as f64, blocks: 1.0 },
         }
     }
 

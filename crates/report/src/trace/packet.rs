@@ -9,12 +9,12 @@ use flate2::write::GzEncoder;
 use flate2::{Compression, Crc};
 
 use super::schema::Body;
-use super::{Error, ProcessNumber};
+use super::{Error, Fault, ProcessNumber};
 
 /// The first and the last two bytes show a transfer that took the file for text.
 const MAGIC: &[u8; 12] = b"\x89clearheap\r\n";
 /// It rises only for a change that an older reader would misread.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// Where the first packet starts.
 pub const FIRST: u64 = 16;
 
@@ -23,6 +23,8 @@ const HEAD: usize = 16;
 const MAX_BODY: u32 = 16 << 20;
 /// Level 1 packs these events to twice the size; higher levels take time and gain little.
 const LEVEL: u32 = 2;
+/// A shorter part would not repay a table of codes.
+const OWN_CODES: usize = 1024;
 
 /// The process of a packet that belongs to none.
 pub const NO_PROCESS: ProcessNumber = ProcessNumber(0);
@@ -32,13 +34,14 @@ pub fn file_header() -> Vec<u8> {
     [&MAGIC[..], &VERSION.to_le_bytes()].concat()
 }
 
-pub fn check_file_header(file: &File) -> Result<(), Error> {
+/// The version that a file's header gives.
+pub fn read_version(file: &File) -> Result<u32, Error> {
     let mut header = Vec::new();
     file.take(FIRST).read_to_end(&mut header)?;
     match header.strip_prefix(MAGIC).map(<[u8; 4]>::try_from) {
         Some(Ok(version)) => match u32::from_le_bytes(version) {
             0 => Err(Error::Foreign("not a clearheap trace")),
-            1..=VERSION => Ok(()),
+            known @ 1..=VERSION => Ok(known),
             newer => Err(Error::Newer(newer)),
         },
         _ if header.is_empty() => Err(Error::Foreign("empty")),
@@ -52,20 +55,26 @@ pub fn check_file_header(file: &File) -> Result<(), Error> {
 
 /// A packet that is yet to be packed.
 pub struct Unpacked {
-    pub kind: u32,
-    pub process: ProcessNumber,
-    pub body: Vec<u8>,
+    kind: u32,
+    process: ProcessNumber,
+    parts: Vec<Vec<u8>>,
 }
 
 impl Unpacked {
-    pub fn new<B: Body>(process: ProcessNumber, body: &B) -> Self {
-        Self { kind: B::KIND, process, body: body.encode_to_vec() }
+    /// Its body is all of `parts`, merged. Each is packed with codes of its own.
+    pub fn new<B: Body>(process: ProcessNumber, parts: &[B]) -> Self {
+        Self { kind: B::KIND, process, parts: parts.iter().map(B::encode_to_vec).collect() }
     }
 
     /// Its bytes in the file.
     pub fn pack(&self) -> io::Result<Vec<u8>> {
         let mut packer = GzEncoder::new(vec![0; HEAD], Compression::new(LEVEL));
-        packer.write_all(&self.body)?;
+        for part in &self.parts {
+            packer.write_all(part)?;
+            if part.len() >= OWN_CODES {
+                packer.flush()?;
+            }
+        }
         let mut bytes = packer.finish()?;
         let fields = [self.kind, self.process.0, (bytes.len() - HEAD) as u32].map(u32::to_le_bytes);
         bytes[..12].copy_from_slice(fields.as_flattened());
@@ -124,7 +133,7 @@ impl Packet {
         self.merge_into(file, &mut body).map(|()| body)
     }
 
-    pub fn damaged(&self, fault: &'static str) -> Error {
+    pub fn damaged(&self, fault: Fault) -> Error {
         Error::Damaged { offset: self.offset, fault }
     }
 }

@@ -10,15 +10,16 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::events::{Decoder, Fault};
+use super::decoder::Decoder;
 use super::packet::{self, Packet};
 use super::schema::{self, Body};
-use super::{Error, Event, LocationId, ModuleId, ProcessNumber, Time};
+use super::{Error, Event, Fault, LocationId, ModuleId, ProcessNumber, Time};
 use crate::symbols::{FileAddress, Module};
 
 /// As much of a trace as was whole when it was opened.
 pub struct Trace {
     file: File,
+    version: u32,
     start: schema::Start,
     /// False if the file is cut off, or is still being written.
     pub is_complete: bool,
@@ -72,9 +73,10 @@ impl Trace {
         }
         let file = File::open(path)?;
         let (mut offset, end) = (packet::FIRST, file.metadata()?.len());
-        packet::check_file_header(&file)?;
+        let version = packet::read_version(&file)?;
         let mut trace = Self {
             file,
+            version,
             start: schema::Start::default(),
             is_complete: false,
             processes: Vec::new(),
@@ -141,7 +143,7 @@ impl Trace {
         Ok(())
     }
 
-    /// The bytes that one sample point stands for, unless every block was recorded.
+    /// The most bytes that there was one sample for, unless every block was recorded.
     pub fn sample_interval(&self) -> Option<NonZeroU64> {
         NonZeroU64::new(self.start.sample_interval)
     }
@@ -175,7 +177,7 @@ impl Trace {
         mut hear: impl FnMut(Event) -> Result<(), Fault>,
     ) -> Result<(), Error> {
         let Some(Range { start, end }) = process.batches else { return Ok(()) };
-        let (mut offset, mut decoder) = (start, Decoder::default());
+        let (mut offset, mut decoder) = (start, Decoder::new(self.version, self.sample_interval()));
         while let Some(packet) = Packet::at(&self.file, offset, end)? {
             offset = packet.end();
             if packet.kind == schema::Batch::KIND && packet.process == process.number {

@@ -120,6 +120,20 @@ pub struct Batch {
     pub locations: Vec<u32>,
     #[prost(bytes = "vec", tag = "3")]
     pub events: Vec<u8>,
+    #[prost(message, optional, tag = "4")]
+    pub sizes: Option<Column>,
+    /// The ages and steps that name the freed blocks.
+    #[prost(message, optional, tag = "5")]
+    pub freed: Option<Column>,
+}
+
+/// Varints, cut after their first bytes.
+#[derive(Message)]
+pub struct Column {
+    #[prost(bytes = "vec", tag = "1")]
+    pub firsts: Vec<u8>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub rests: Vec<u8>,
 }
 
 /// The last packet.

@@ -138,7 +138,9 @@ pub fn caveats(profile: &Profile) -> Vec<String> {
     let mut caveats = Vec::new();
     if let Some(interval) = profile.trace.sample_interval() {
         let interval = Bytes(interval.get());
-        caveats.push(format!("The figures are estimates, from one sample for each {interval}."));
+        caveats.push(format!(
+            "The figures are estimates, from one sample for each {interval} or less."
+        ));
     }
     if profile.base.is_some() {
         caveats.push("Each site's figures are its change from the base.".into());
