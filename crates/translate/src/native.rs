@@ -62,6 +62,8 @@ unsafe extern "C" fn call_r10() {
         ".cfi_startproc",
         "sub rsp, 8", ".cfi_adjust_cfa_offset 8",
         "call r10",
+        // A stale pointer in one of these would hide a leak.
+        ".irp scratch, ecx, edx, esi, edi, r8d, r9d, r10d", "xor \\scratch, \\scratch", ".endr",
         "add rsp, 8", ".cfi_adjust_cfa_offset -8",
         "jmp [rip + {}]",
         ".cfi_endproc",

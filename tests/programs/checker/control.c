@@ -179,3 +179,21 @@ CASE(generated_code) {
     }
     free(q);
 }
+
+/* The array takes the place of the frames that earlier calls have left. */
+__attribute__((noinline)) static void crash_on_a_clean_stack(void) {
+    volatile char zeros[512] = {0};
+    *(volatile char *)NULL = zeros[0];
+}
+
+CASE(a_crash_finds_no_pointer_left_by_a_string_routine) {
+    static char copy[100];
+    DIES_OF(SIGSEGV);
+    LOSE(memcpy(copy, calloc(1, 100), 100); crash_on_a_clean_stack());
+}
+
+CASE(a_crash_finds_no_pointer_left_by_the_translator) {
+    DIES_OF(SIGSEGV);
+    /* The block is in a register when this code is translated. */
+    LOSE(__asm__ volatile("xor %%eax, %%eax; movb $1, (%%rax)" : : "a"(malloc(100))));
+}

@@ -1,20 +1,38 @@
 //! What is known of the process's other threads.
 
+use core::ffi::CStr;
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
+use clearheap_alloc::address::Address;
+
 /// glibc's count. Unlike the kernel's, it is right as soon as `pthread_join` returns.
 static COUNT: AtomicPtr<AtomicU32> = AtomicPtr::new(null_mut());
+/// What glibc tells debuggers of a descriptor's state: its bits, their count and their offset.
+static STATE_FIELD: AtomicPtr<[u32; 3]> = AtomicPtr::new(null_mut());
 static HAD_OTHERS_AT_FORK: AtomicBool = AtomicBool::new(false);
 static HAS_VANISHED: AtomicBool = AtomicBool::new(false);
 
 pub fn start() {
     // SAFETY: the name is a C string.
-    COUNT.store(
-        unsafe { libc::dlsym(libc::RTLD_NEXT, c"__nptl_nthreads".as_ptr()) }.cast(),
-        Relaxed,
-    );
+    let find = |name: &CStr| unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) };
+    COUNT.store(find(c"__nptl_nthreads").cast(), Relaxed);
+    STATE_FIELD.store(find(c"_thread_db_pthread_cancelhandling").cast(), Relaxed);
+}
+
+/// Whether glibc is done with a thread: it has ended, and was joined or detached.
+///
+/// # Safety
+/// `descriptor` is readable, and is or was a thread's.
+pub unsafe fn is_released(descriptor: Address) -> bool {
+    const TERMINATED: u32 = 0x20;
+    // SAFETY: the field is null or libc's constant, and the offset lies in a descriptor.
+    unsafe {
+        STATE_FIELD.load(Relaxed).as_ref().is_some_and(|&[_, _, offset]| {
+            (descriptor + offset as usize).as_ptr::<u32>().read_volatile() & TERMINATED != 0
+        })
+    }
 }
 
 #[inline(always)]

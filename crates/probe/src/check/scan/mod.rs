@@ -33,6 +33,11 @@ pub type Chooser = fn(&mut dyn Iterator<Item = Registers>) -> Option<Registers>;
 /// `frame` is one that a signal has interrupted, unless there is a `chooser`. The caller runs
 /// natively, outside the checker.
 pub fn scan(occasion: Occasion, frame: &Registers, chooser: Option<Chooser>) -> Option<i32> {
+    #[cfg(target_arch = "x86_64")]
+    if occasion != Occasion::Request {
+        // SAFETY: the thread runs natively, and never goes back to the code that it has left.
+        unsafe { clearheap_translate::forget_spills() };
+    }
     // A thread that waits for its turn must be able to stop for the one whose turn it is.
     let blocked = mask::block(0);
     mask::set(!mask::bit(STOP_SIGNAL));

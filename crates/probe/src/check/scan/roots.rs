@@ -62,9 +62,12 @@ fn in_use<'a>(
     // glibc keeps the stacks of dead threads. Only the descriptor at the top still counts.
     let may_be_dead =
         is_guarded && !is_owned && mapping.name.is_empty() && !threads::have_vanished();
-    Span {
-        start: may_be_dead.then(|| descriptor_below(span.end)).flatten().unwrap_or(span.start),
-        ..span
+    match may_be_dead.then(|| descriptor_below(span.end)).flatten() {
+        // Nobody can ask for its argument or result again. Its second word is glibc's own table.
+        // SAFETY: it has just been read.
+        Some(descriptor) if unsafe { threads::is_released(descriptor) } => Span::at(descriptor, 16),
+        Some(descriptor) => Span { start: descriptor, ..span },
+        None => span,
     }
 }
 
