@@ -49,6 +49,9 @@ pub struct Args {
     #[arg(long, value_name = "KINDS", default_value = "definite,indirect,possible")]
     #[arg(default_value_if("quiet", "true", "none"))]
     show_leaks: LeakKinds,
+    /// Exit with 125 unless every descendant too was checked to its end
+    #[arg(long, conflicts_with = "no_children")]
+    strict: bool,
     /// Keep this many bytes of freed blocks from being used again
     #[arg(long, value_name = "BYTES", default_value = "64M", value_parser = kib)]
     quarantine: u32,
@@ -137,6 +140,7 @@ impl Args {
         Ok(match verdict.outcome() {
             Outcome::Faulty => Status::Fault,
             Outcome::Unchecked if status.code().is_some() => Status::Failed,
+            Outcome::Clean if self.strict && !verdict.is_whole() => Status::Failed,
             Outcome::Unchecked | Outcome::Clean => child::end_like(status),
         })
     }

@@ -47,8 +47,10 @@ pub fn start(setup: Setup, judge: Inner) -> Result<()> {
         let mut watcher = Watcher { judge, program: Some(program), awaited: HashMap::new() };
         if let Err(cause) = watcher.run(collector) {
             output::error(format!("cannot follow the program: {cause}"));
-        } else if watcher.judge.verdict().processes.is_empty() {
-            watcher.judge.reporter().say(program, "No summary: the checker never started");
+        } else if let (verdict, mut reporter) = watcher.judge.finish()
+            && verdict.processes.is_empty()
+        {
+            reporter.say(program, "No summary: the checker never started");
         }
         process::exit(0);
     }

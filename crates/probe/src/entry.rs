@@ -105,6 +105,7 @@ impl Malloc for Probe {
 
     fn start() {
         cxx::settle::<Self>();
+        check::find_next();
         (Route::get().start)();
     }
 

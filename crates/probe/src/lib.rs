@@ -41,6 +41,7 @@ macro_rules! library {
         $crate::malloc::export_register_atfork!($crate::entry::Probe);
         $crate::malloc::export_dlopen!();
         $crate::malloc::export_operators!($crate::entry::Probe);
+        $crate::export_children!();
         $crate::export_exits!();
         $crate::export_signals!();
         #[cfg(target_arch = "x86_64")]

@@ -3,6 +3,7 @@
 // Elsewhere reads go unchecked, and most of these reports would differ.
 #![cfg(target_arch = "x86_64")]
 
+mod children;
 mod documents;
 mod flags;
 mod harnesses;

@@ -111,8 +111,9 @@ fn a_program_that_was_not_checked_to_its_end_is_never_called_clean() {
     let killed = check("", "killed").stderr_has("no verdict").stderr_lacks("no faults");
     assert_eq!(killed.status.signal(), Some(libc::SIGKILL));
 
-    let escaped = clearheap().args(["check", "env", "-i"]).arg(mistakes()).arg("lost").run();
-    escaped.code(125).stderr_has("no verdict").stderr_lacks("no faults");
+    let mut escaped = clearheap();
+    escaped.args(["check", "--no-children", "env"]).arg(mistakes()).arg("lost");
+    escaped.run().code(125).stderr_has("no verdict").stderr_lacks("no faults");
 
     let mut script = clearheap();
     script.args(["check", "sh", "-c", "\"$0\" killed; true"]).arg(mistakes());

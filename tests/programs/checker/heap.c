@@ -1,5 +1,6 @@
 /* What every level finds: bad frees, and leaks however the program ends. */
 #include "expect.h"
+#include <sys/syscall.h>
 
 static char global[32];
 static char *volatile kept;
@@ -54,6 +55,12 @@ CASE(reused_memory_hides_no_leak) {
     for (int i = 0; i < 5000; i++) all[i] = block(64);
 }
 
+CASE(a_report_hides_no_leak) {
+    LOSE(kept = block(40));
+    FAULT("invalid-free", free(hide(kept + 16)));
+    kept = NULL;
+}
+
 CASE(immediate_exit) {
     LOSE(block(8));
     _exit(0);
@@ -62,6 +69,11 @@ CASE(immediate_exit) {
 CASE(quick_exit) {
     LOSE(block(8));
     quick_exit(0);
+}
+
+CASE(exit_by_system_call) {
+    LOSE(block(8));
+    syscall(SYS_exit_group, 0);
 }
 
 CASE(daemon) {
@@ -152,6 +164,15 @@ CASE(threads_that_outlive_main) {
         sem_wait(&ready);
     }
     in_thread(lose, NULL);
+}
+
+static void *echo(void *argument) { return argument; }
+
+CASE(a_joined_thread_keeps_nothing) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, hold_in_stack, NULL);
+    sem_wait(&ready);
+    LOSE(in_thread(echo, block(8)));
 }
 
 static void *lose_later(void *main_thread) {

@@ -1,6 +1,6 @@
 //! The ways in which a program ends itself. Each leads to a last scan.
 
-use core::ffi::{c_int, c_void};
+use core::ffi::{c_int, c_long, c_void};
 use core::mem::transmute;
 use core::ptr::null_mut;
 
@@ -8,8 +8,9 @@ use clearheap_alloc::address::{Address, Span};
 use clearheap_alloc::weak;
 use clearheap_wire::check::Occasion;
 
+use super::local::Local;
 use super::machine::natively;
-use super::{local, scan, send, settings, stacks, threads};
+use super::{local, next, scan, send, settings, stacks, threads};
 use crate::unwind::Registers;
 
 unsafe extern "C" {
@@ -66,18 +67,16 @@ pub fn exit_now(status: c_int) -> ! {
 #[cfg(target_arch = "x86_64")]
 pub(super) fn exit_from(frame: &Registers, status: c_int) -> ! {
     let wanted = local::is_own_process()
-        .then(|| scan_natively(Occasion::ImmediateExit, frame, |frames| frames.next()));
+        .then(|| scan::scan(Occasion::ImmediateExit, frame, Some(|frames| frames.next())));
     send::exit(wanted.flatten().unwrap_or(status))
 }
 
 /// `daemon`, in every mode. libc's own ends the parent by a call that only translation can see.
-pub fn daemon(keeps_folder: c_int, keeps_streams: c_int) -> c_int {
+pub extern "C" fn daemon(keeps_folder: c_int, keeps_streams: c_int) -> c_int {
     // SAFETY: these are the calls that `daemon` is specified to make, or it is libc's own.
     unsafe {
         if !local::is_own_process() || settings::get().shadow.is_some() {
-            let real: extern "C" fn(c_int, c_int) -> c_int =
-                transmute(libc::dlsym(libc::RTLD_NEXT, c"daemon".as_ptr()));
-            return real(keeps_folder, keeps_streams);
+            return next::daemon()(keeps_folder, keeps_streams);
         }
         match libc::fork() {
             0 if libc::setsid() != -1 => {}
@@ -100,23 +99,43 @@ pub fn daemon(keeps_folder: c_int, keeps_streams: c_int) -> c_int {
     }
 }
 
+/// `syscall`, in every mode and for the probe itself. Without translation, this is the only sight of
+/// an `exit_group`.
+///
+/// # Safety
+/// That of the call.
+pub unsafe extern "C" fn syscall(
+    number: c_long,
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+    e: usize,
+    f: usize,
+) -> c_long {
+    #[cold]
+    #[inline(never)]
+    fn before_exit(status: c_int) {
+        let is_programs = local::is_own_process() && !Local::existing().is_some_and(Local::is_busy);
+        if is_programs && settings::get().shadow.is_none() {
+            exit_now(status);
+        }
+    }
+    if number == libc::SYS_exit_group {
+        before_exit(a as c_int);
+    }
+    // SAFETY: the caller's promise. Arguments that the call does not have are passed on unread.
+    unsafe { next::syscall()(number, a, b, c, d, e, f) }
+}
+
 /// Returns the status that the command wants, if any.
 fn last_scan(occasion: Occasion) -> Option<c_int> {
     let mut status = None;
     natively(|| {
-        status = scan_natively(occasion, &Registers::here(), programs_frame);
+        status = scan::scan(occasion, &Registers::here(), Some(programs_frame));
         0
     });
     status
-}
-
-fn scan_natively(occasion: Occasion, frame: &Registers, chooser: scan::Chooser) -> Option<c_int> {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: this runs natively.
-    unsafe {
-        clearheap_translate::forget_spills();
-    }
-    scan::scan(occasion, frame, Some(chooser))
 }
 
 /// The frame that called `exit` or its kin. Those inside it lie over what earlier calls left on the
@@ -133,15 +152,17 @@ fn programs_frame(callers: &mut dyn Iterator<Item = Registers>) -> Option<Regist
     if outside.next().is_some_and(|second| is_exit(&second)) { outside.next() } else { Some(first) }
 }
 
-/// Exports `_exit`, `_Exit` and `daemon`.
+/// Exports `_exit`, `_Exit`, `daemon` and `syscall`.
 #[macro_export]
 macro_rules! export_exits {
     () => {
-        $crate::malloc::c_functions! {
-            _exit | _Exit (status: ::core::ffi::c_int) -> () { $crate::check::exits::exit_now(status) }
-            daemon (folder: ::core::ffi::c_int, streams: ::core::ffi::c_int) -> ::core::ffi::c_int {
-                $crate::check::exits::daemon(folder, streams)
+        const _: () = {
+            use $crate::check::exits;
+
+    $crate::export_from!(exits: daemon syscall);
+            $crate::malloc::c_functions! {
+                _exit | _Exit (status: ::core::ffi::c_int) -> () { exits::exit_now(status) }
             }
-        }
+        };
     };
 }

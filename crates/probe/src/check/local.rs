@@ -63,6 +63,7 @@ pub struct Local {
 pub struct Thread {
     pub cache: Cache,
     pub witness: Witness,
+    pub environment: super::environment::Restored,
 }
 
 /// Tells where a thread is.

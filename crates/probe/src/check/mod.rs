@@ -5,16 +5,19 @@
 //! ```text
 //!  start                 what happens before `main`
 //!  translation           the translator's client, and libc's string routines
-//!  exits, fork           the end of a process, and the start of its child
+//!  exits, fork, children the end of a process, its copies, and the programs that it executes
 //!  signals               handlers, fatal signals, and requests for a scan
 //!  scan                  the search for leaks
 //!  faults, send          what a misuse is, and telling the command
 //!  local                 each thread's part, and the way in
+//!  environment           the variables that load the checker
 //!  heap                  blocks, their records, redzones and the quarantine
 //!  stacks                each stack, once
-//!  memory, machine, mask, settings, threads
+//!  memory, machine, mask, next, settings, threads
 //! ```
 
+pub mod children;
+mod environment;
 pub mod exits;
 mod faults;
 mod fork;
@@ -23,6 +26,7 @@ mod local;
 mod machine;
 mod mask;
 mod memory;
+mod next;
 mod scan;
 mod send;
 mod settings;
@@ -40,6 +44,7 @@ use clearheap_wire::check::Level;
 
 use self::heap::{Cell, Origin, Request, Tenant};
 use self::local::{Local, Thread};
+pub use self::next::find_all as find_next;
 pub use self::start::start;
 use crate::base::Own;
 use crate::modules;

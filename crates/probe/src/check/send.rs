@@ -25,6 +25,7 @@ struct Session {
 }
 
 pub struct Sender {
+    line: link::Line,
     has_started: bool,
     /// The number of the newest module that has been announced.
     announced: usize,
@@ -67,14 +68,15 @@ pub fn sender() -> Guard<'static, Sender> {
         modules::containing(CodeAddress(unsafe { libc::getauxval(libc::AT_ENTRY) } as usize));
         let (level, obstacle) = (settings::level(), settings::get().obstacle);
         let is_fork = HAS_STARTED.swap(true, Relaxed);
-        sender.send(&Finding::Started(Started { level, obstacle, is_fork }));
+        let pid = rustix::process::getpid().as_raw_pid() as u32;
+        sender.send(&Finding::Started(Started { pid, level, obstacle, is_fork }));
     }
     sender
 }
 
 impl Sender {
     pub fn send(&mut self, finding: &Finding) {
-        link::with_thread(|thread| {
+        self.line.with(|thread| {
             let known = mem::replace(&mut self.announced, modules::count());
             for module in modules::all().take_while(|module| module.number > known) {
                 let &modules::Module { number, span, bias, path, build_id, .. } = module;
@@ -83,13 +85,17 @@ impl Sender {
             }
             thread.send(&finding.to_message(&mut self.room));
         });
+        // The scan would take the addresses for pointers.
+        if matches!(finding, Finding::Fault(_) | Finding::Crash(_)) {
+            self.room.fill(0);
+        }
     }
 
     /// Waits until the command has heard all, and returns the status that it wants the process to
     /// end with, if any.
     pub fn wait(&mut self) -> Option<i32> {
         let status =
-            link::with_thread(|thread| thread.wait_until_heard().then(|| thread.exit_status()));
+            self.line.with(|thread| thread.wait_until_heard().then(|| thread.exit_status()));
         status.flatten().filter(|&status| status != 0).map(|status| status as i32)
     }
 

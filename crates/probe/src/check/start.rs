@@ -12,7 +12,7 @@ use super::local::{self, Local};
 use super::machine::{Shadow, natively};
 use super::send::sender;
 use super::settings::{self, Settings};
-use super::{block_at, exits, fork, signals, stacks, threads};
+use super::{block_at, children, exits, fork, signals, stacks, threads};
 
 /// Runs at the process's first call, which may come before any constructor.
 ///
@@ -47,6 +47,7 @@ fn start_translation() -> Result<Shadow, Obstacle> {
 /// The rest of the start, which calls on libc, and so waits for the probe's constructor.
 pub fn construct() {
     exits::register();
+    children::start();
     let own_malloc = cxx::rival(Entry::Malloc).filter(|&malloc| !leads_here(malloc));
     natively(|| {
         Local::current().enter(|_| {

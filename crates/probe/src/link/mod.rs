@@ -43,6 +43,18 @@ pub fn with_thread<T>(work: impl FnOnce(&mut Thread) -> T) -> Option<T> {
     Some(seat.while_busy(work))
 }
 
+/// One thread's seat, for a process whose threads take turns with it and have no others. Then a
+/// child of `vfork` can send too, which must not open a ring in its parent's name.
+pub struct Line(Option<&'static Seat>);
+
+impl Line {
+    /// As [`with_thread`]. All zeroes are a line that takes the seat of its first user.
+    pub fn with<T>(&mut self, work: impl FnOnce(&mut Thread) -> T) -> Option<T> {
+        self.0 = self.0.or_else(|| Seat::current().make_ready());
+        Some(self.0.filter(|seat| seat.state.get() == State::Ready)?.while_busy(work))
+    }
+}
+
 /// Sends one message.
 #[inline(always)]
 pub fn send(message: &Message) {

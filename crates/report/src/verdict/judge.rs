@@ -4,13 +4,17 @@ use std::collections::{HashMap, HashSet};
 use std::num::NonZeroU8;
 use std::rc::Rc;
 
+use clearheap_text::printable;
 use clearheap_wire::check::{self, Action, FaultKind, Finding, LeakKind, Listing, Occasion};
 use clearheap_wire::{Message, Timestamp};
 
 use super::LeakKinds;
+use super::children::Children;
 use super::code::{Loaded, Namer};
 use super::leaks::Scans;
-use super::model::{Block, Crash, Ending, Event, Fault, Gap, Outcome, Process, Scan, Verdict};
+use super::model::{
+    Block, Crash, Ending, Event, Fault, Gap, Outcome, Process, Scan, Unreached, Verdict,
+};
 use super::suppress::{Origin, Suppressions, glob};
 use crate::collect::{End, Identity, Listener, RingId};
 
@@ -93,6 +97,9 @@ pub struct Judge<R> {
     launcher: u32,
     program: Option<u32>,
     skipped: HashSet<u32>,
+    children: Children,
+    /// The processes that have executed a program which is yet to start.
+    replaced: HashSet<u32>,
 }
 
 /// What the judge keeps for a process while it runs.
@@ -100,6 +107,10 @@ pub struct Hearing {
     identity: Identity,
     /// Its place in the verdict, once the checker has started and unless it is skipped.
     index: Option<usize>,
+    /// Its id, as it sees it.
+    own_pid: u32,
+    /// The program that is about to take its place.
+    successor: Option<Unreached>,
     loaded: Loaded,
     /// By the checker's number: what became of the fault, and how often it has been counted.
     faults: HashMap<u32, (Ruling, u64)>,
@@ -116,19 +127,25 @@ enum Ruling {
 impl<R: Reporter> Judge<R> {
     /// `launcher` is the process whose child is the program.
     pub fn new(policy: Policy, reporter: R, launcher: u32) -> Self {
-        let (namer, verdict) =
-            (Namer::new(policy.shows_start, policy.skims_glibc), Verdict::default());
-        Self { policy, reporter, namer, verdict, launcher, program: None, skipped: HashSet::new() }
+        Self {
+            namer: Namer::new(policy.shows_start, policy.skims_glibc),
+            policy,
+            reporter,
+            verdict: Verdict::default(),
+            launcher,
+            program: None,
+            skipped: HashSet::new(),
+            children: Children::default(),
+            replaced: HashSet::new(),
+        }
     }
 
     /// The verdict, and the reporter for its last words.
-    pub fn finish(self) -> (Verdict, R) {
+    pub fn finish(mut self) -> (Verdict, R) {
+        for (parent, child) in self.children.unheard() {
+            add_gap(&mut self.reporter, &mut self.verdict.processes[parent], Gap::Unreached(child));
+        }
         (self.verdict, self.reporter)
-    }
-
-    /// The verdict so far.
-    pub fn verdict(&self) -> &Verdict {
-        &self.verdict
     }
 
     /// The reporter.
@@ -138,6 +155,10 @@ impl<R: Reporter> Judge<R> {
 
     fn begin(&mut self, hearing: &mut Hearing, started: check::Started) {
         let Identity { pid, parent, ref arguments, .. } = hearing.identity;
+        hearing.own_pid = started.pid;
+        if !self.replaced.remove(&pid) && !started.is_fork {
+            self.children.hear(started.pid);
+        }
         let is_first = self.verdict.processes.is_empty();
         if is_first && parent == self.launcher {
             self.program = Some(pid);
@@ -164,15 +185,16 @@ impl<R: Reporter> Judge<R> {
             self.skipped.insert(pid);
             return;
         }
-        process.gaps.extend(hearing.loaded.bypasses_malloc().then_some(Gap::GlobalAllocator));
         self.reporter.start(&process);
-        process.gaps.iter().for_each(|gap| self.reporter.gap(&process, gap));
+        if hearing.loaded.bypasses_malloc() {
+            add_gap(&mut self.reporter, &mut process, Gap::GlobalAllocator);
+        }
         hearing.index = Some(self.verdict.processes.len());
         self.verdict.processes.push(process);
     }
 
     fn judge(&mut self, hearing: &mut Hearing, index: usize, finding: Finding) {
-        let Self { policy, reporter, namer, verdict, .. } = self;
+        let Self { policy, reporter, namer, verdict, children, .. } = self;
         let process = &mut verdict.processes[index];
         match finding {
             Finding::Started(_) => {}
@@ -208,10 +230,17 @@ impl<R: Reporter> Judge<R> {
             Finding::Repeated(again) => hearing.count(process, again.number, again.count),
             Finding::Gap(gap) => {
                 let code = gap.frame.and_then(|frame| namer.frames(&hearing.loaded, frame).pop());
-                let gap = Gap::Seen(gap.kind, code);
-                process.gaps.push(gap.clone());
-                reporter.gap(process, &gap);
+                add_gap(reporter, process, Gap::Seen(gap.kind, code));
             }
+            Finding::Exec(check::Exec { pid, program }) => {
+                let program = Unreached { pid, program: printable(program) };
+                match pid == hearing.own_pid {
+                    true => hearing.successor = Some(program),
+                    false => children.announce(index, program),
+                }
+            }
+            Finding::ExecFailed(exec) if exec.pid == hearing.own_pid => hearing.successor = None,
+            Finding::ExecFailed(exec) => children.retract(exec.pid),
             Finding::Crash(crash) => {
                 process.crash = Some(Crash {
                     signal: crash.signal as i32,
@@ -244,6 +273,8 @@ impl<R: Reporter> Listener for Judge<R> {
         Hearing {
             identity,
             index: None,
+            own_pid: 0,
+            successor: None,
             loaded: Loaded::default(),
             faults: HashMap::new(),
             distinct: HashMap::new(),
@@ -278,7 +309,9 @@ impl<R: Reporter> Listener for Judge<R> {
     }
 
     fn end(&mut self, hearing: Hearing, end: End) {
-        if end != End::Executed {
+        if end == End::Executed {
+            self.replaced.insert(hearing.identity.pid);
+        } else {
             // Its id may be used again.
             self.skipped.remove(&hearing.identity.pid);
         }
@@ -290,6 +323,10 @@ impl<R: Reporter> Listener for Judge<R> {
                 End::Abandoned => Ending::Running,
                 End::Garbled => Ending::Garbled,
             };
+            if let Some(program) = hearing.successor.filter(|_| end != End::Executed) {
+                process.ending = Ending::Escaped;
+                add_gap(&mut self.reporter, process, Gap::Unreached(program));
+            }
             self.reporter.end(process);
         }
     }
@@ -317,6 +354,11 @@ impl Skip {
             || name.iter().any(|name| any(&self.paths, name))
             || arguments.iter().any(|argument| any(&self.arguments, argument))
     }
+}
+
+fn add_gap(reporter: &mut impl Reporter, process: &mut Process, gap: Gap) {
+    reporter.gap(process, &gap);
+    process.gaps.push(gap);
 }
 
 /// All but its block, which a suppressed fault does not need.

@@ -4,12 +4,14 @@
 //! findings ─► Judge ──────────────► Reporter, as they happen ─► show::Terminal, valgrind::Log
 //!               │ code: names           │
 //!               │ suppress              └─► Verdict, at the end ─► show::{summary, json, sarif}
+//!               │ children: the unheard
 //!               └ leaks: merge, rank
 //! ```
 //!
 //! A *fault* is a misuse of the heap. A *leak* is the blocks of one kind from one stack. A *gap* is
 //! something that went unchecked.
 
+mod children;
 mod code;
 mod judge;
 mod kinds;

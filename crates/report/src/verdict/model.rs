@@ -63,7 +63,9 @@ pub enum Ending {
     Stopped,
     /// To an `exec` of a program that is checked in its turn.
     Replaced,
-    /// It was killed outright, or executed a program that is not checked.
+    /// To an `exec` of a program in which the checker never started.
+    Escaped,
+    /// It was killed outright, or executed a program without announcing it.
     Vanished,
     /// It wrote over the checker's messages.
     Garbled,
@@ -76,6 +78,16 @@ pub enum Gap {
     Seen(GapKind, Option<Frame>),
     /// It is a Rust program whose global allocator does not call malloc.
     GlobalAllocator,
+    /// It executed or spawned a program in which the checker never started.
+    Unreached(Unreached),
+}
+
+/// A program that was executed.
+#[derive(Clone)]
+pub struct Unreached {
+    /// As the process sees it, or 0 if it is not known.
+    pub pid: u32,
+    pub program: String,
 }
 
 /// A misuse of the heap, however often it happened.
@@ -258,6 +270,15 @@ impl Verdict {
         }
         let program = self.processes.iter().rfind(|process| process.is_program);
         program.map_or(Outcome::Unchecked, Process::outcome)
+    }
+
+    /// Whether every descendant too was checked to its end.
+    pub fn is_whole(&self) -> bool {
+        self.processes.iter().all(|process| {
+            let is_checked =
+                process.outcome() != Outcome::Unchecked || process.ending == Ending::Replaced;
+            is_checked && !process.gaps.iter().any(|gap| matches!(gap, Gap::Unreached(_)))
+        })
     }
 
     pub(super) fn scans(&self) -> impl Iterator<Item = &Scan> {

@@ -91,15 +91,25 @@ impl<'a, T: Field<'a>> Field<'a> for Option<T> {
     }
 }
 
-impl<'a> Field<'a> for &'a str {
+impl<'a> Field<'a> for &'a [u8] {
     fn put(&self, mut put: &mut dyn FnMut(usize)) {
-        put_bytes(self.as_bytes(), &mut put);
+        put_bytes(self, &mut put);
     }
 
     fn take(words: &mut &'a [usize]) -> Option<Self> {
         let bytes;
         (bytes, *words) = take_bytes(words)?;
-        str::from_utf8(bytes).ok()
+        Some(bytes)
+    }
+}
+
+impl<'a> Field<'a> for &'a str {
+    fn put(&self, put: &mut dyn FnMut(usize)) {
+        Field::put(&self.as_bytes(), put);
+    }
+
+    fn take(words: &mut &'a [usize]) -> Option<Self> {
+        str::from_utf8(Field::take(words)?).ok()
     }
 }
 
@@ -139,7 +149,7 @@ macro_rules! findings {
     };
 }
 
-findings!(0 Started 1 Fault 2 Repeated 3 Gap 4 Crash 5 Leak 6 Totals);
+findings!(0 Started 1 Fault 2 Repeated 3 Gap 4 Crash 5 Leak 6 Totals 7 Exec 8 ExecFailed);
 
 impl<'a> Finding<'a> {
     /// The length of the longest finding, which has three stacks.

@@ -1,7 +1,8 @@
 //! What the checker tells the command. Each [`Finding`] travels in a [`Message::Other`].
 //!
 //! ```text
-//! Started  (Fault | Repeated | Gap | scan)*  Crash?  scan?      scan = Leak* Totals
+//! Started  (Fault | Repeated | Gap | Exec ExecFailed? | scan)*  Crash?  scan?
+//! scan = Leak* Totals
 //! ```
 //!
 //! The child of a `fork` sends `Started` again. A process has finished properly only if its last
@@ -35,6 +36,10 @@ pub enum Finding<'a> {
     Repeated(Repeated),
     /// Something goes unchecked. Each kind is sent once.
     Gap(Gap),
+    /// The process or a child of its own is about to execute a program, or has been spawned.
+    Exec(Exec<'a>),
+    /// That has failed.
+    ExecFailed(ExecFailed),
     /// A signal is about to kill the process.
     Crash(Crash<'a>),
     /// Part of a scan, in no order.
@@ -76,9 +81,16 @@ impl Frame {
     }
 }
 
+impl Exec<'_> {
+    /// The most bytes of a [`program`](Self::program).
+    pub const MAX_PROGRAM: usize = 256;
+}
+
 records! {
     /// How this process is checked.
     pub struct Started {
+        /// Its id, as it sees it.
+        pub pid: u32,
         /// It is lower than the command asked for if there is an obstacle.
         pub level: Level,
         /// Why translation cannot run.
@@ -156,6 +168,20 @@ records! {
         pub kind: GapKind,
         /// The code that is to blame, if it is known.
         pub frame: Option<Frame>,
+    }
+
+    /// A program in which the checker should start.
+    pub struct Exec<'a> {
+        /// Its [`Started::pid`], or 0 if that is not known.
+        pub pid: u32,
+        /// The end of its path or name.
+        pub program: &'a [u8],
+    }
+
+    /// The latest [`Exec`] of a process has come to nothing.
+    pub struct ExecFailed {
+        /// Its [`Exec::pid`].
+        pub pid: u32,
     }
 
     /// A fatal signal.

@@ -1,10 +1,14 @@
 //! What was checked, and what was not.
 
+use std::collections::HashMap;
+use std::ptr;
+
 use clearheap_text::printable;
 use clearheap_wire::check::{GapKind, Level, Obstacle};
 
 use super::words::processes;
-use crate::verdict::model::{Ending, Gap, Process, Verdict};
+use crate::verdict::code::Frame;
+use crate::verdict::model::{Ending, Gap, Process, Unreached, Verdict};
 
 /// Both lists hold phrases, for a person to read.
 #[derive(Default)]
@@ -42,26 +46,25 @@ impl Coverage {
             true => coverage.checked.push("leaks"),
             false => coverage.unchecked.push("leaks"),
         }
-        coverage.unchecked.extend([
-            "uninitialised values",
-            "stack and global arrays",
-            // Such a child of `posix_spawn` is never heard of, and so cannot be named as a gap.
-            "any child that is static or has a cleared environment",
-        ]);
+        coverage.unchecked.extend(["uninitialised values", "stack and global arrays"]);
         coverage
     }
 }
 
 /// Each reason once, with the processes that it holds for.
 fn gaps(verdict: &Verdict) -> Vec<String> {
-    let mut reasons: Vec<(String, Vec<&Process>)> = Vec::new();
+    let (mut reasons, mut places) = (Vec::<(String, Vec<&Process>)>::new(), HashMap::new());
     for process in &verdict.processes {
         let obstacle = process.obstacle.map(obstacle_text);
         let ending = ending_text(process).map(String::from);
         for reason in obstacle.into_iter().chain(process.gaps.iter().map(gap_text)).chain(ending) {
-            match reasons.iter_mut().find(|(known, _)| *known == reason) {
-                Some((_, whose)) => whose.push(process),
-                None => reasons.push((reason, vec![process])),
+            let place = *places.entry(reason).or_insert_with_key(|reason| {
+                reasons.push((reason.clone(), Vec::new()));
+                reasons.len() - 1
+            });
+            let (_, whose) = &mut reasons[place];
+            if whose.last().is_none_or(|&last| !ptr::eq(last, process)) {
+                whose.push(process);
             }
         }
     }
@@ -77,7 +80,7 @@ fn gaps(verdict: &Verdict) -> Vec<String> {
 
 fn ending_text(process: &Process) -> Option<&'static str> {
     match process.ending {
-        Ending::Finished | Ending::Replaced => None,
+        Ending::Finished | Ending::Replaced | Ending::Escaped => None,
         Ending::Running => Some("it still runs, and is checked no further"),
         Ending::Stopped => Some("it was ended at its first fault, so there was no final scan"),
         Ending::Vanished => Some(
@@ -99,11 +102,20 @@ pub fn obstacle_text(obstacle: Obstacle) -> String {
 }
 
 pub fn gap_text(gap: &Gap) -> String {
-    let Gap::Seen(kind, frame) = gap else {
-        return "its blocks go unchecked, because its #[global_allocator] does not call malloc; \
-                build it without that"
-            .into();
-    };
+    match gap {
+        Gap::Seen(kind, frame) => seen_text(*kind, frame.as_ref()),
+        Gap::GlobalAllocator => {
+            "its blocks go unchecked, because its #[global_allocator] does not call malloc; build \
+             it without that"
+                .into()
+        }
+        Gap::Unreached(Unreached { program, .. }) => {
+            format!("{program} was run, but the checker never started in it (static or setuid?)")
+        }
+    }
+}
+
+fn seen_text(kind: GapKind, frame: Option<&Frame>) -> String {
     let text = match kind {
         GapKind::OwnMalloc => {
             "its blocks go unchecked, because it has a malloc of its own; build it without that"
@@ -120,7 +132,7 @@ pub fn gap_text(gap: &Gap) -> String {
         }
         GapKind::NoScan => "a scan for leaks could not run",
     };
-    let place = frame.as_ref().and_then(|frame| {
+    let place = frame.and_then(|frame| {
         let module = || Some(frame.code.module.as_ref()?.0.to_string_lossy().into_owned());
         frame.code.function.clone().or_else(module)
     });

@@ -113,7 +113,7 @@ fn process(process: &Process) -> Value {
             Ending::Finished => "finished",
             Ending::Stopped => "stopped",
             Ending::Replaced => "replaced",
-            Ending::Vanished => "vanished",
+            Ending::Escaped | Ending::Vanished => "vanished",
             Ending::Garbled => "garbled",
         },
         "crash": process.crash.as_ref().map(crash),

@@ -13,7 +13,7 @@ use super::source::own_file;
 use super::terminal::{RED, YELLOW};
 use super::words;
 use crate::verdict::kinds;
-use crate::verdict::model::{Ending, Fault, Gap, Outcome, Process, Scan, Verdict, sum};
+use crate::verdict::model::{Fault, Gap, Outcome, Process, Scan, Verdict, sum};
 
 const GREEN: Style = AnsiColor::Green.on_default().bold();
 
@@ -87,9 +87,6 @@ fn headline(verdict: &Verdict, faults: &[&Fault], kinds: [Amount; 4]) -> (Style,
     }
     let program = verdict.processes.iter().rfind(|process| process.is_program);
     let is_reached = program.is_some_and(|program| !program.gaps.iter().any(Gap::hides_blocks));
-    let is_partial = |process: &Process| {
-        process.outcome() == Outcome::Unchecked && process.ending != Ending::Replaced
-    };
     match verdict.outcome() {
         Outcome::Faulty => (RED, found.join("; ")),
         Outcome::Unchecked if is_reached => {
@@ -102,7 +99,7 @@ fn headline(verdict: &Verdict, faults: &[&Fault], kinds: [Amount; 4]) -> (Style,
         Outcome::Clean if !found.is_empty() => {
             (YELLOW, format!("no heap faults; {}", found.join("; ")))
         }
-        Outcome::Clean if verdict.processes.iter().any(is_partial) => {
+        Outcome::Clean if !verdict.is_whole() => {
             (YELLOW, "nothing found, but not every process could be checked".into())
         }
         Outcome::Clean if verdict.scans().all(|scan| scan.kinds.is_none()) => {

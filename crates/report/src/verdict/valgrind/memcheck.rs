@@ -147,7 +147,9 @@ impl Memcheck {
                 lines.line("Exit program on first error (--exit-on-first-error=yes)")
             }
             // A fork that executes a program is too usual to mention.
-            Ending::Vanished | Ending::Running if is_chatty && !process.is_fork => {
+            Ending::Escaped | Ending::Vanished | Ending::Running
+                if is_chatty && !process.is_fork =>
+            {
                 lines.line("No summary: it was killed, or executed a program that is not checked");
             }
             Ending::Garbled => lines.line("No summary: it wrote over the checker's memory"),
@@ -202,10 +204,15 @@ impl Reporter for Memcheck {
     }
 
     fn gap(&mut self, process: &Process, gap: &Gap) {
-        // Harnesses take any line under -q for a failure, and valgrind has this gap in silence.
-        let is_minor = matches!(gap, Gap::Seen(GapKind::OwnOperators, _));
+        // Harnesses take any line under -q for a failure, and valgrind has these gaps in silence.
+        let is_minor = matches!(gap, Gap::Seen(GapKind::OwnOperators, _) | Gap::Unreached(_));
+        // A child is missed only at the end, when its parent's own file is closed.
+        let pid = match gap {
+            Gap::Unreached(child) if process.ending != Ending::Escaped => child.pid,
+            _ => process.pid,
+        };
         if !self.is_silent(process) && (self.is_chatty() || !is_minor) {
-            self.say(process.pid, &format!("Note: {}", show::gap_text(gap)));
+            self.say(pid, &format!("Note: {}", show::gap_text(gap)));
         }
     }
 
