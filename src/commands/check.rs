@@ -18,7 +18,7 @@ use serde::Serialize;
 
 use crate::error::{Context, Error, Result, Status};
 use crate::launch::child::{self, Parent};
-use crate::launch::{Launch, follow, proc};
+use crate::launch::{Launch, addresses, follow, proc};
 use crate::{embedded, output};
 
 /// Find leaks, uses of freed blocks, overflows and bad frees, without recompiling
@@ -125,6 +125,10 @@ impl Args {
             None => Box::new(io::stderr()),
         };
 
+        // With only leaks checked it may be a server in service, which needs that defence.
+        if !self.leaks_only {
+            addresses::fix();
+        }
         let mut judge = Judge::new(policy, Terminal::new(out, detail), process::id());
         let status = follow::follow(parent, &mut command, setup, &mut judge)?;
         let (verdict, terminal) = judge.finish();

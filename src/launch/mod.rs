@@ -7,6 +7,7 @@
 //! The loader ignores `LD_PRELOAD` for some programs, or only warns. Those are refused here, so
 //! that no program seems to have run on clearheap when it did not.
 
+pub mod addresses;
 pub mod child;
 mod elf;
 pub mod follow;

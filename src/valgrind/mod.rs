@@ -24,7 +24,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::settings::{Request, Settings};
 use crate::error::{Context, Error, Result, Status};
-use crate::launch::{self, Launch, follow};
+use crate::launch::{self, Launch, addresses, follow};
 use crate::{embedded, output};
 
 /// What `--help` prints.
@@ -80,6 +80,7 @@ fn check(mut settings: Settings, launch: Launch) -> Result<Error> {
         let limit = Rlimit { current: Some(bytes), ..getrlimit(Resource::Stack) };
         setrlimit(Resource::Stack, limit).context("cannot honour --main-stacksize")?;
     }
+    addresses::fix();
     watcher::start(setup, Judge::new(policy, reporter, parent_id()))?;
     Ok(launch::exec(follow::hand_over(&mut command, setup)))
 }

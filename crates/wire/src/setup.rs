@@ -80,7 +80,7 @@ impl Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { mode, socket, secret, sample, system_malloc, check, window } = *self;
         let (mode, sample) = (mode as u8, sample.map_or(0, NonZeroUsize::get));
-        write!(f, "{mode:x},{socket:x},{secret:x},{sample:x},{:x}", u8::from(system_malloc))?;
+        write!(f, "{mode:x},{socket:016x},{secret:016x},{sample:x},{:x}", u8::from(system_malloc))?;
         write!(f, ",{:x},{:x},{:x}", check.to_bits(), window.skip, window.limit)
     }
 }

@@ -145,6 +145,15 @@ fn a_rust_program_is_checked_only_if_its_allocator_calls_malloc() {
 }
 
 #[test]
+fn a_program_has_the_same_addresses_in_every_run() {
+    // Some containers forbid it.
+    if Command::new("setarch").args(["-R", "true"]).run().status.success() {
+        let addresses = |flags| check(flags, "say_addresses").success().stdout;
+        assert_eq!(addresses(""), addresses(""));
+    }
+}
+
+#[test]
 fn a_running_program_reports_its_leaks_on_demand() {
     let mut command = clearheap();
     command.arg("check").arg(mistakes()).args("lost say_pid await_line nothing".split(' '));

@@ -114,6 +114,8 @@ CASE(in_daemon) {
 
 CASE(say_pid) { printf("%d\n", getpid()), fflush(stdout); }
 
+CASE(say_addresses) { printf("%p %p %p\n", kept = (char *)malloc(1), &kept, __builtin_frame_address(0)); }
+
 CASE(await_line) { opaque(getchar()); }
 
 CASE(exit_7) { exit(7); }
