@@ -49,6 +49,7 @@ pub struct About {
 
 /// Which free chunk serves a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
 pub enum Fit {
     /// The one with the lowest address that is large enough.
     First,

@@ -13,6 +13,7 @@ mod tests;
 
 use core::ops::RangeInclusive;
 
+use super::MAX_CHUNK;
 use super::hole::{FreeChunk, Request};
 use crate::chunk::{ALIGN, HEADER};
 use crate::fault::{Fault, Misuse};
@@ -20,14 +21,16 @@ use crate::ladder::Ladder;
 use crate::list::{List, Node};
 use crate::observer::{Observer, Place, Step, observe};
 
-type Large = Ladder<4>;
+const RUNG_BITS: u32 = 4;
+type Large = Ladder<RUNG_BITS>;
 
 /// The smallest chunk in a large bin. Bins go by the size after the header, so that the chunk for
 /// a round request is the smallest of its bin, and anything there will do.
 pub(crate) const MIN_LARGE: usize = Large::LOWEST + HEADER;
 const SMALL_BINS: usize = MIN_LARGE / ALIGN;
-/// The last bin takes all from 2 GiB up.
-pub(crate) const BINS: usize = SMALL_BINS + Large::rung(1 << 31) + 1;
+/// The last bin takes all from here up.
+const LAST_FROM: usize = 2 << 30;
+pub(crate) const BINS: usize = SMALL_BINS + Large::rung(LAST_FROM) + 1;
 
 /// The chunks that a search examines in one bin. More would be a cache miss each.
 const PROBES_PER_BIN: usize = 8;
@@ -46,6 +49,18 @@ pub(crate) fn bin_of(size: usize) -> usize {
     }
 }
 
+/// Which of the sizes in its bin `size` is, and how many bits that number can have.
+#[inline]
+pub(crate) fn within_bin(size: usize) -> (usize, u32) {
+    let body = size.wrapping_sub(HEADER);
+    let bits = match body {
+        ..Large::LOWEST => 0,
+        Large::LOWEST..LAST_FROM => body.ilog2() - RUNG_BITS - ALIGN.ilog2(),
+        _ => (MAX_CHUNK / ALIGN).ilog2() + 1,
+    };
+    (body / ALIGN % (1 << bits), bits)
+}
+
 /// The sizes of the chunks that share a sorted bin with one of `size` bytes.
 pub fn bin_sizes(size: usize) -> RangeInclusive<usize> {
     let bin = bin_of(size);
@@ -62,13 +77,51 @@ pub(crate) fn place_of(size: usize) -> Place {
     if size < MIN_LARGE { Place::SmallBin } else { Place::LargeBin }
 }
 
+/// A bit for each sorted bin.
+#[repr(transparent)]
+pub(crate) struct BinSet(pub [u64; BINS.div_ceil(64)]);
+
+impl BinSet {
+    pub const fn new() -> Self {
+        Self([0; _])
+    }
+
+    #[inline(always)]
+    pub fn insert(&mut self, bin: usize) {
+        self.0[bin / 64] |= 1 << (bin % 64);
+    }
+
+    #[inline(always)]
+    pub fn remove_if(&mut self, bin: usize, condition: bool) {
+        self.0[bin / 64] &= !(u64::from(condition) << (bin % 64));
+    }
+
+    /// The first bin at or after `from`.
+    #[inline]
+    pub fn first_from(&self, from: usize) -> Option<usize> {
+        let mut word = from / 64;
+        let mut bits = self.0.get(word)? & (u64::MAX << (from % 64));
+        while bits == 0 {
+            word += 1;
+            bits = *self.0.get(word)?;
+        }
+        Some((word * 64 + bits.trailing_zeros() as usize).min(BINS - 1))
+    }
+
+    #[inline]
+    pub fn last(&self) -> Option<usize> {
+        let word = self.0.iter().rposition(|&bits| bits != 0)?;
+        Some((word * 64 + self.0[word].ilog2() as usize).min(BINS - 1))
+    }
+}
+
 #[repr(C)]
 pub(crate) struct Bins {
     pub unsorted: List<FreeChunk>,
     /// The chunks put in `unsorted` since it was last empty.
     unsorted_puts: usize,
-    /// A bit for each bin that is not empty.
-    pub filled: [u64; BINS.div_ceil(64)],
+    /// The sorted bins that are not empty.
+    pub filled: BinSet,
     pub sorted: [List<FreeChunk>; BINS],
 }
 
@@ -77,7 +130,7 @@ impl Bins {
         Self {
             unsorted: List::new(),
             unsorted_puts: 0,
-            filled: [0; _],
+            filled: BinSet::new(),
             sorted: [const { List::new() }; BINS],
         }
     }
@@ -101,7 +154,7 @@ impl Bins {
     pub fn put_sorted<O: Observer>(&mut self, chunk: FreeChunk, size: usize) {
         let bin = bin_of(size);
         self.sorted[bin].push_front(chunk);
-        self.filled[bin / 64] |= 1 << (bin % 64);
+        self.filled.insert(bin);
         observe!(Step::Put { chunk: chunk.0.span(), to: place_of(size) });
     }
 
@@ -123,7 +176,7 @@ impl Bins {
         }
         let bin = bin_of(size);
         self.sorted[bin].remove(chunk)?;
-        self.filled[bin / 64] &= !(u64::from(self.sorted[bin].is_empty()) << (bin % 64));
+        self.filled.remove_if(bin, self.sorted[bin].is_empty());
         Ok(())
     }
 
@@ -145,7 +198,7 @@ impl Bins {
             return Ok(Some(exact));
         }
         let (mut from, mut misfits) = (bin_of(request.size), 0);
-        while let Some(bin) = self.first_filled(from) {
+        while let Some(bin) = self.filled.first_from(from) {
             for chunk in self.sorted[bin].iter().take(PROBES_PER_BIN) {
                 if bin_of(chunk.0.size()) != bin {
                     return Err(chunk.0.fault(Misuse::CorruptHeader));
@@ -164,7 +217,7 @@ impl Bins {
     /// A chunk from the first sorted bin in which every one has `size` bytes. It needs no search.
     #[inline(always)]
     pub fn sure_fit(&self, size: usize) -> Option<FreeChunk> {
-        let chunk = self.sorted[self.first_filled(bin_of(size - ALIGN) + 1)?].first;
+        let chunk = self.sorted[self.filled.first_from(bin_of(size - ALIGN) + 1)?].first;
         chunk.filter(|chunk| chunk.0.size() >= size)
     }
 
@@ -187,17 +240,5 @@ impl Bins {
         }
         self.unsorted_puts = 0;
         Ok(None)
-    }
-
-    /// The first bin at or after `from` that is not empty.
-    #[inline]
-    fn first_filled(&self, from: usize) -> Option<usize> {
-        let mut word = from / 64;
-        let mut bits = self.filled.get(word)? & (u64::MAX << (from % 64));
-        while bits == 0 {
-            word += 1;
-            bits = *self.filled.get(word)?;
-        }
-        Some((word * 64 + bits.trailing_zeros() as usize).min(BINS - 1))
     }
 }

@@ -22,8 +22,6 @@ use crate::list::{Links, Node};
 pub(crate) struct Fields {
     /// The neighbours in a bin, or the children in a tree.
     pub links: Links<FreeChunk>,
-    /// In a tree, the largest size at or below this node.
-    pub largest: Cell<usize>,
     pub idle_links: Links<IdleChunk>,
     pub clean: Cell<Span>,
 }
@@ -45,9 +43,25 @@ macro_rules! field {
 pub(crate) struct FreeChunk(pub Chunk);
 
 impl FreeChunk {
-    #[inline]
-    pub fn largest(&self) -> &Cell<usize> {
-        field!(self.0, largest)
+    /// In a tree, the link to its left (0) or right (1) child. It lasts while the chunk is free.
+    #[inline(always)]
+    pub fn child<'free>(self, side: usize) -> &'free Cell<Option<Self>> {
+        // SAFETY: the arena owns a free chunk's bytes, which begin with two links.
+        let links = unsafe { &*self.0.block().address().as_ptr::<[Cell<Option<Self>>; 2]>() };
+        &links[side]
+    }
+
+    #[inline(always)]
+    pub fn set_children(self, [left, right]: [Option<Self>; 2]) {
+        self.child(0).set(left);
+        self.child(1).set(right);
+    }
+
+    /// Whether a link is null, or aligned and outside the kernel's part of the address space.
+    #[inline(always)]
+    pub fn has_plausible_bits(link: Option<Self>) -> bool {
+        const UNUSED_BITS: usize = !((1_u64 << 48) - 1) as usize;
+        link.map_or(0, |chunk| chunk.0.address().0) & (UNUSED_BITS | (ALIGN - 1)) == 0
     }
 
     #[inline]
@@ -62,12 +76,9 @@ impl Node for FreeChunk {
         field!(self.0, links)
     }
 
-    /// Aligned, and in neither the first page nor the kernel's part of the address space.
     #[inline]
     fn is_plausible(self) -> bool {
-        const UNUSED_BITS: usize = !((1_u64 << 48) - 1) as usize;
-        let address = self.0.address().0;
-        address & (UNUSED_BITS | (ALIGN - 1)) == 0 && (address >= 4096 || !cfg!(unix))
+        Self::has_plausible_bits(Some(self)) && (self.0.address().0 >= 4096 || !cfg!(unix))
     }
 
     #[cold]

@@ -14,9 +14,10 @@ mod check;
 pub(crate) mod fastbins;
 pub(crate) mod hole;
 pub(crate) mod idle;
+pub(crate) mod index;
 pub(crate) mod loan;
 pub(crate) mod region;
-mod tree;
+pub(crate) mod tree;
 
 use core::marker::PhantomData;
 
@@ -24,12 +25,11 @@ use self::bins::{Bins, MIN_LARGE};
 use self::fastbins::Fastbins;
 use self::hole::{FreeChunk, Hole, Request};
 use self::idle::IdleLists;
+use self::index::Index;
 use self::region::Region;
-use self::tree::Tree;
 use crate::address::{Address, Span};
 use crate::chunk::{ALIGN, Chunk, HEADER, MIN_CHUNK, SizeWord};
 use crate::fault::{Fault, Misuse};
-use crate::list::List;
 use crate::observer::{Observer, Place, Step, observe};
 use crate::setting::Fit;
 
@@ -63,12 +63,10 @@ pub(crate) struct Arena<O, const HOSTED: bool = true> {
     pub page: usize,
     /// The largest chunk that goes to a fastbin.
     max_fast: usize,
-    pub fit: Option<Fit>,
     pub newest: Option<Region>,
     pub idle: IdleLists,
     pub fast: Fastbins,
-    pub tree: Tree,
-    pub bins: Bins,
+    pub index: Index,
     observer: PhantomData<O>,
 }
 
@@ -96,12 +94,10 @@ impl<O: Observer, const HOSTED: bool> Arena<O, HOSTED> {
             flag: 0,
             page: NO_PAGES,
             max_fast: 0,
-            fit: None,
             newest: None,
             idle: IdleLists::new(),
             fast: Fastbins::new(),
-            tree: Tree::new(),
-            bins: Bins::new(),
+            index: Index::Bins(Bins::new()),
             observer: PhantomData,
         }
     }
@@ -110,20 +106,7 @@ impl<O: Observer, const HOSTED: bool> Arena<O, HOSTED> {
     pub fn configure(&mut self, fit: Option<Fit>, mxfast: usize) -> Result<(), Fault> {
         self.consolidate()?;
         self.max_fast = if fit.is_some() { 0 } else { fastbins::max_size(mxfast) };
-        let old_fit = self.fit;
-        if fit == old_fit {
-            return Ok(());
-        }
-        let mut holes = List::new();
-        while let Some(chunk) = self.find(Request::plain(MIN_CHUNK))? {
-            self.unindex(chunk, chunk.0.size())?;
-            holes.push_front(chunk);
-        }
-        self.fit = fit;
-        while let Some(chunk) = holes.pop_front()? {
-            self.index(chunk, chunk.0.size(), Place::Unsorted)?;
-        }
-        Ok(())
+        if fit == self.index.fit() { Ok(()) } else { self.index.rebuild::<O, HOSTED>(fit) }
     }
 
     /// The bytes that are in no free chunk.
@@ -402,7 +385,7 @@ impl<O: Observer, const HOSTED: bool> Arena<O, HOSTED> {
         }
         self.free_chunks += 1;
         self.free_bytes += size;
-        self.index(chunk, size, place)
+        self.index.insert::<O, HOSTED>(chunk, size, place)
     }
 
     /// Undoes `put`.
@@ -422,7 +405,7 @@ impl<O: Observer, const HOSTED: bool> Arena<O, HOSTED> {
     fn withdraw(&mut self, chunk: Chunk, size: usize) -> Result<Hole, Fault> {
         let mut hole = Hole::dirty(Span::at(chunk.address(), size));
         let chunk = FreeChunk(chunk);
-        self.unindex(chunk, size)?;
+        self.index.remove::<O, HOSTED>(chunk, size)?;
         self.free_chunks -= 1;
         self.free_bytes -= size;
         if HOSTED && size > self.page {
@@ -462,35 +445,6 @@ impl<O: Observer, const HOSTED: bool> Arena<O, HOSTED> {
 
     #[inline(always)]
     fn find(&mut self, request: Request) -> Result<Option<FreeChunk>, Fault> {
-        match self.fit {
-            Some(fit) => self.tree.find::<O>(fit, request),
-            None => self.bins.find::<O, HOSTED>(request),
-        }
-    }
-
-    #[inline(always)]
-    fn index(&mut self, chunk: FreeChunk, size: usize, place: Place) -> Result<(), Fault> {
-        match self.fit {
-            Some(fit) => {
-                observe!(Step::Put { chunk: chunk.0.span(), to: Place::Tree });
-                self.tree.insert(fit, chunk)
-            }
-            None if HOSTED && place == Place::Unsorted => self.bins.put_unsorted::<O>(chunk),
-            None => {
-                self.bins.put_sorted::<O>(chunk, size);
-                Ok(())
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn unindex(&mut self, chunk: FreeChunk, size: usize) -> Result<(), Fault> {
-        match self.fit {
-            Some(fit) => {
-                observe!(Step::Took { chunk: chunk.0.span(), from: Place::Tree });
-                self.tree.remove(fit, chunk)
-            }
-            None => self.bins.remove::<O, HOSTED>(chunk, size),
-        }
+        self.index.find::<O, HOSTED>(request)
     }
 }

@@ -1,199 +1,285 @@
 //! The index of free chunks under an exact placement policy.
 //!
-//! It is a treap, ordered by address for first fit and by size for the others, in which each node
-//! knows the largest size below it. Every policy is then one search: the leftmost chunk of at
-//! least some size. The smallest chunks have no word for that figure and need none, so they form
-//! a treap of their own.
+//! ```text
+//!                   lowest                a tournament, for first fit only
+//!             lowest      lowest
+//!           root  root  root  root        one for each bin
+//!           /  \        /
+//!         ...  ...    ...                 that bin's chunks, linked through themselves
+//! ```
+//!
+//! Each bin is a priority search trie. A chunk lies somewhere on its [`Path`], and above all chunks
+//! with higher addresses. So a root is its bin's lowest chunk, and smaller sizes lie to the left.
+//! A search goes only as deep as sizes differ within the bin, which for a small bin is not at all.
 
 use core::cell::Cell;
+use core::hint::select_unpredictable;
 
+use super::MAX_CHUNK;
+use super::bins::{self, BINS, BinSet, bin_of};
 use super::hole::{FreeChunk, Request};
-use crate::chunk::MIN_CHUNK;
-use crate::fault::Fault;
+use crate::address::{Address, Span};
+use crate::fault::{Fault, Misuse};
 use crate::list::Node;
 use crate::observer::{Observer, Step, observe};
 use crate::setting::Fit;
 
 type Link = Option<FreeChunk>;
 
+const LEFT: usize = 0;
+const RIGHT: usize = 1;
+
 #[repr(C)]
 pub(crate) struct Tree {
-    /// Of the chunks of `MIN_CHUNK` bytes, and of the rest.
-    pub roots: [Link; 2],
+    pub fit: Fit,
+    pub filled: BinSet,
+    /// The roots, from `BINS` on. Under first fit, each `n` before them has the lower of `2n` and
+    /// `2n + 1`.
+    pub lowest: [Link; 2 * BINS],
 }
 
 impl Tree {
-    pub const fn new() -> Self {
-        Self { roots: [None; 2] }
+    pub const fn new(fit: Fit) -> Self {
+        Self { fit, filled: BinSet::new(), lowest: [None; _] }
     }
 
     #[inline(never)]
-    pub fn insert(&mut self, fit: Fit, chunk: FreeChunk) -> Result<(), Fault> {
-        let size = chunk.0.size();
-        let stays_above = |node: FreeChunk| {
-            let stays = outranks(node, chunk);
-            if stays && size > MIN_CHUNK {
-                node.largest().set(node.largest().get().max(size));
-            }
-            stays
-        };
-        self.change(fit, chunk, stays_above, |tree| insert(fit, tree, chunk).map(Some))
-    }
-
-    #[inline(never)]
-    pub fn remove(&mut self, fit: Fit, chunk: FreeChunk) -> Result<(), Fault> {
-        let size = chunk.0.size();
-        let keeps_largest =
-            |node: FreeChunk| node != chunk && (size == MIN_CHUNK || node.largest().get() > size);
-        self.change(fit, chunk, keeps_largest, |tree| remove(fit, tree, chunk))
-    }
-
-    /// Goes towards `chunk` while `is_settled` holds, and rebuilds only the subtree there, which is
-    /// mostly a few nodes.
-    #[inline(always)]
-    fn change(
-        &mut self,
-        fit: Fit,
-        chunk: FreeChunk,
-        is_settled: impl Fn(FreeChunk) -> bool,
-        rebuild: impl FnOnce(Link) -> Result<Link, Fault>,
-    ) -> Result<(), Fault> {
-        let root = &mut self.roots[usize::from(chunk.0.size() > MIN_CHUNK)];
-        let (mut parent, mut tree) = (None, *root);
-        while let Some(node) = tree.filter(|&node| is_settled(node)) {
-            let side = Side::of(fit, chunk, node);
-            (parent, tree) = (Some((node, side)), child(node, side)?);
+    pub fn insert(&mut self, chunk: FreeChunk, size: usize) -> Result<(), Fault> {
+        let bin = bin_of(size);
+        let (link, mut depth) = descend(&mut self.lowest[BINS + bin], chunk, size)?;
+        let is_root = depth == 0;
+        // Each chunk from here on gives up its place, and goes one step further on its own path.
+        let (mut moving, mut next) = (chunk, link.replace(Some(chunk)));
+        while let Some(displaced) = next {
+            let (below, side) = (children(displaced)?, Path::of(displaced.0.span()).side(depth));
+            moving.set_children(below);
+            moving.child(side).set(next);
+            next = select_unpredictable(side == LEFT, below[LEFT], below[RIGHT]);
+            (moving, depth) = (displaced, depth + 1);
         }
-        let tree = rebuild(tree)?;
-        match parent {
-            Some((node, side)) => side.link(&node).set(tree),
-            None => *root = tree,
+        moving.set_children([None; 2]);
+        if is_root {
+            self.note_root(bin);
         }
         Ok(())
     }
 
-    /// The chunk that `fit` chooses for `request`, which stays in the tree.
     #[inline(never)]
-    pub fn find<O: Observer>(&self, fit: Fit, request: Request) -> Result<Link, Fault> {
-        let most = largest(self.roots[0]).max(largest(self.roots[1]));
+    pub fn remove(&mut self, chunk: FreeChunk, size: usize) -> Result<(), Fault> {
+        let bin = bin_of(size);
+        let (mut link, depth) = descend(&mut self.lowest[BINS + bin], chunk, size)?;
+        if link.get() != Some(chunk) {
+            return Err(chunk.broken());
+        }
+        // The lower child takes each place that is left empty.
+        let mut orphans = children(chunk)?;
+        loop {
+            let side = usize::from(rank(orphans[RIGHT]) < rank(orphans[LEFT]));
+            link.set(orphans[side]);
+            let Some(heir) = orphans[side] else { break };
+            let sibling = orphans[1 - side];
+            orphans = children(heir)?;
+            heir.child(1 - side).set(sibling);
+            link = heir.child(side);
+        }
+        if depth == 0 {
+            self.note_root(bin);
+        }
+        Ok(())
+    }
+
+    /// The chunk that the policy chooses for `request`, which stays in the tree.
+    #[inline(never)]
+    pub fn find<O: Observer>(&self, request: Request) -> Result<Link, Fault> {
         for size in [request.size, request.sure_size()] {
-            let size = if fit == Fit::Worst { size.max(most) } else { size };
-            let found = [leftmost::<O>(self.roots[0], size)?, leftmost::<O>(self.roots[1], size)?];
-            let choice = found.into_iter().flatten().min_by_key(|&chunk| key(fit, chunk));
-            if choice.is_none_or(|chunk| request.fits(chunk.0.span())) {
-                return Ok(choice);
+            if size > MAX_CHUNK {
+                break;
+            }
+            let choice = match self.fit {
+                Fit::First => self.first::<O>(size)?,
+                Fit::Best => self.best::<O>(size)?,
+                Fit::Worst => self.worst::<O>()?.filter(|chunk| chunk.0.size() >= size),
+            };
+            match choice {
+                Some(chunk) if chunk.0.size() < size => {
+                    return Err(chunk.0.fault(Misuse::CorruptHeader));
+                }
+                Some(chunk) if !request.fits(chunk.0.span()) => {}
+                _ => return Ok(choice),
             }
         }
         Ok(None)
     }
+
+    fn first<O: Observer>(&self, size: usize) -> Result<Link, Fault> {
+        let (bin, path) = (bin_of(size), Path::to_size(size));
+        let (mut choice, mut link, mut depth) = (self.lowest_from(bin + 1), self.root(bin), 0);
+        while let Some(chunk) = link.filter(|_| rank(link) < rank(choice)) {
+            if probe::<O>(chunk) >= size {
+                return Ok(link);
+            }
+            let (side, below) = (path.side(depth), children(chunk)?);
+            if side == LEFT {
+                choice = lower(choice, below[RIGHT]);
+            }
+            (link, depth) = (below[side], depth + 1);
+        }
+        choice.map(probe::<O>);
+        Ok(choice)
+    }
+
+    fn best<O: Observer>(&self, size: usize) -> Result<Link, Fault> {
+        let (bin, path) = (bin_of(size), Path::to_size(size));
+        let (mut choice, mut link, mut depth) = (None, self.root(bin), 0);
+        // The last subtree that was passed on the right, all of whose chunks are large enough.
+        let mut larger = (None, 0);
+        while let Some(chunk) = link {
+            match probe::<O>(chunk) {
+                found if found == size => return Ok(link),
+                found if found > size => choice = prefer(LEFT, choice, link),
+                _ => {}
+            }
+            let (side, below) = (path.side(depth), children(chunk)?);
+            (link, depth) = (below[side], depth + 1);
+            if side == LEFT && below[RIGHT].is_some() {
+                larger = (below[RIGHT], depth);
+            }
+        }
+        if choice.or(larger.0).is_none() {
+            larger = (self.filled.first_from(bin + 1).and_then(|bin| self.root(bin)), 0);
+        }
+        Ok(prefer(LEFT, choice, outermost::<O>(LEFT, larger.0, larger.1)?))
+    }
+
+    fn worst<O: Observer>(&self) -> Result<Link, Fault> {
+        outermost::<O>(RIGHT, self.filled.last().and_then(|bin| self.root(bin)), 0)
+    }
+
+    #[inline]
+    fn root(&self, bin: usize) -> Link {
+        self.lowest[BINS + bin]
+    }
+
+    /// The lowest chunk in `bin` and all later ones.
+    #[inline]
+    fn lowest_from(&self, bin: usize) -> Link {
+        let (mut from, mut to, mut lowest) = (BINS + bin, 2 * BINS, None);
+        while from < to {
+            lowest = lower(lowest, lower(self.lowest[from], self.lowest[to - 1]));
+            (from, to) = (from.div_ceil(2), to / 2);
+        }
+        lowest
+    }
+
+    /// Follows a change of a bin's root.
+    #[inline]
+    fn note_root(&mut self, bin: usize) {
+        let (mut place, mut lowest) = (BINS + bin, self.root(bin));
+        self.filled.insert(bin);
+        self.filled.remove_if(bin, lowest.is_none());
+        while self.fit == Fit::First && place > 1 {
+            lowest = lower(lowest, self.lowest[place ^ 1]);
+            place /= 2;
+            self.lowest[place] = lowest;
+        }
+    }
 }
 
-/// One number, so that a comparison needs no branch.
-fn key(fit: Fit, chunk: FreeChunk) -> u128 {
-    let size = if fit == Fit::First { 0 } else { chunk.0.size() };
-    (size as u128) << u64::BITS | chunk.0.address().0 as u128
-}
-
-/// Whether `a` belongs nearer the root than `b`.
-fn outranks(a: FreeChunk, b: FreeChunk) -> bool {
-    a.0.address().hash() > b.0.address().hash()
-}
-
+/// A way down from a root, with a bit for each step: first the bits in which the sizes of that bin
+/// differ, and then a hash of the address, which keeps the chunks of one size in balance.
 #[derive(Clone, Copy)]
-enum Side {
-    Left,
-    Right,
+pub(crate) struct Path {
+    bits: u64,
+    size_steps: u32,
 }
 
-impl Side {
-    /// The side of `node` on which `chunk` belongs.
-    fn of(fit: Fit, chunk: FreeChunk, node: FreeChunk) -> Self {
-        if key(fit, chunk) < key(fit, node) { Self::Left } else { Self::Right }
+impl Path {
+    #[inline]
+    pub fn of(chunk: Span) -> Self {
+        let Self { bits, size_steps } = Self::to_size(chunk.end - chunk.start);
+        Self { bits: bits | chunk.start.hash() >> size_steps, size_steps }
     }
 
-    fn other(self) -> Self {
-        match self {
-            Self::Left => Self::Right,
-            Self::Right => Self::Left,
-        }
+    #[inline]
+    fn to_size(size: usize) -> Self {
+        let (offset, size_steps) = bins::within_bin(size);
+        Self { bits: (offset as u64).rotate_right(size_steps), size_steps }
     }
 
-    fn link(self, node: &FreeChunk) -> &Cell<Link> {
-        match self {
-            Self::Left => &node.links().prev,
-            Self::Right => &node.links().next,
-        }
+    /// Which child comes after the place at `depth`. A path that has run out begins again.
+    #[inline]
+    pub fn side(self, depth: u32) -> usize {
+        (self.bits.rotate_left(depth) >> (u64::BITS - 1)) as usize
     }
-}
 
-/// Ranks fall strictly towards the leaves, so a smashed link cannot make a search go round.
-fn child(node: FreeChunk, side: Side) -> Result<Link, Fault> {
-    match side.link(&node).get() {
-        Some(child) if !(child.is_plausible() && outranks(node, child)) => Err(node.broken()),
-        child => Ok(child),
+    /// Whether it leads to the same place at `depth` as `other` does.
+    pub fn follows(self, other: Self, depth: u32) -> bool {
+        (self.bits ^ other.bits).leading_zeros() >= depth.min(u64::BITS)
     }
 }
 
-fn largest(tree: Link) -> usize {
-    tree.map_or(0, |n| if n.0.size() == MIN_CHUNK { MIN_CHUNK } else { n.largest().get() })
-}
-
-/// Gives `node` a new child on one side.
-fn adopt(node: FreeChunk, side: Side, tree: Link) -> Result<FreeChunk, Fault> {
-    side.link(&node).set(tree);
-    if node.0.size() > MIN_CHUNK {
-        let below = largest(tree).max(largest(child(node, side.other())?));
-        node.largest().set(below.max(node.0.size()));
+/// The first place on the path of `chunk` that holds no lower chunk, and its depth.
+#[inline(always)]
+fn descend(root: &mut Link, chunk: FreeChunk, size: usize) -> Result<(&Cell<Link>, u32), Fault> {
+    let path = Path::of(Span::at(chunk.0.address(), size));
+    let (mut link, mut depth) = (Cell::from_mut(root), 0);
+    while let Some(above) = link.get().filter(|&above| rank(Some(above)) < rank(Some(chunk))) {
+        link = above.child(path.side(depth));
+        check(above, link.get())?;
+        depth += 1;
     }
-    Ok(node)
+    Ok((link, depth))
 }
 
-fn insert(fit: Fit, tree: Link, chunk: FreeChunk) -> Result<FreeChunk, Fault> {
-    let Some(node) = tree else {
-        Side::Left.link(&chunk).set(None);
-        return adopt(chunk, Side::Right, None);
+/// The smallest (`LEFT`) or largest (`RIGHT`) chunk of a subtree at `depth`; of equals, the lowest.
+#[inline(always)]
+fn outermost<O: Observer>(side: usize, subtree: Link, depth: u32) -> Result<Link, Fault> {
+    let Some(mut chunk) = subtree else { return Ok(None) };
+    let mut choice = subtree;
+    for _ in depth..Path::to_size(probe::<O>(chunk)).size_steps {
+        let below = children(chunk)?;
+        let Some(next) = below[side].or(below[1 - side]) else { break };
+        probe::<O>(next);
+        (chunk, choice) = (next, prefer(side, choice, Some(next)));
+    }
+    Ok(choice)
+}
+
+/// The smaller (`LEFT`) or larger (`RIGHT`) chunk; of equals, the lower.
+#[inline(always)]
+fn prefer(side: usize, a: Link, b: Link) -> Link {
+    let key = |chunk: &FreeChunk| {
+        (if side == LEFT { chunk.0.size() } else { !chunk.0.size() }, chunk.0.address())
     };
-    let side = Side::of(fit, chunk, node);
-    let below = insert(fit, child(node, side)?, chunk)?;
-    if outranks(node, below) {
-        return adopt(node, side, Some(below));
-    }
-    let node = adopt(node, side, child(below, side.other())?)?;
-    adopt(below, side.other(), Some(node))
+    a.into_iter().chain(b).min_by_key(key)
 }
 
-fn remove(fit: Fit, tree: Link, chunk: FreeChunk) -> Result<Link, Fault> {
-    let node = tree.ok_or_else(|| chunk.broken())?;
-    if node == chunk {
-        return join(child(node, Side::Left)?, child(node, Side::Right)?);
-    }
-    let side = Side::of(fit, chunk, node);
-    adopt(node, side, remove(fit, child(node, side)?, chunk)?).map(Some)
+/// The size of a chunk that a search looks at.
+#[inline(always)]
+fn probe<O: Observer>(chunk: FreeChunk) -> usize {
+    observe!(Step::Probed(chunk.0.span()));
+    chunk.0.size()
 }
 
-/// One tree from two, where all of `low` comes before all of `high`.
-fn join(low: Link, high: Link) -> Result<Link, Fault> {
-    let (Some(left), Some(right)) = (low, high) else { return Ok(low.or(high)) };
-    let root = if outranks(left, right) {
-        adopt(left, Side::Right, join(child(left, Side::Right)?, high)?)
-    } else {
-        adopt(right, Side::Left, join(low, child(right, Side::Left)?)?)
-    };
-    root.map(Some)
+/// Orders chunks by address, with no chunk last.
+#[inline(always)]
+fn rank(link: Link) -> Address {
+    link.map_or(Address(0), |chunk| chunk.0.address()) - 1
 }
 
-/// The first chunk, in the tree's order, of at least `size` bytes.
-fn leftmost<O: Observer>(mut tree: Link, size: usize) -> Result<Link, Fault> {
-    while let Some(node) = tree.filter(|_| largest(tree) >= size) {
-        observe!(Step::Probed(node.0.span()));
-        let left = child(node, Side::Left)?;
-        tree = if largest(left) >= size {
-            left
-        } else if node.0.size() >= size {
-            return Ok(tree);
-        } else {
-            child(node, Side::Right)?
-        };
-    }
-    Ok(None)
+#[inline(always)]
+fn lower(a: Link, b: Link) -> Link {
+    select_unpredictable(rank(b) < rank(a), b, a)
+}
+
+#[inline(always)]
+fn children(parent: FreeChunk) -> Result<[Link; 2], Fault> {
+    Ok([check(parent, parent.child(LEFT).get())?, check(parent, parent.child(RIGHT).get())?])
+}
+
+/// Addresses rise strictly towards the leaves, so a smashed link cannot make a search go round.
+#[inline(always)]
+fn check(parent: FreeChunk, child: Link) -> Result<Link, Fault> {
+    let is_sound = (rank(child) > rank(Some(parent))) & FreeChunk::has_plausible_bits(child);
+    if is_sound { Ok(child) } else { Err(parent.broken()) }
 }

@@ -162,7 +162,7 @@ impl<'buffer> BufferHeap<'buffer> {
     #[inline]
     fn set_budgets(&mut self) {
         let free = self.arena.free_bytes + self.arena.top.span.len();
-        self.cache.budget = if self.arena.fit.is_some() { 0 } else { free / SHARE };
+        self.cache.budget = if self.arena.index.fit().is_some() { 0 } else { free / SHARE };
         self.max_spare = self.cache.budget.min(MAX_SPARE) / ALIGN * ALIGN;
     }
 
@@ -260,7 +260,7 @@ impl<'buffer> BufferHeap<'buffer> {
         if self.is_thrifty() {
             return self.carve_any(Request::plain(size));
         }
-        let found = self.arena.bins.sure_fit(size);
+        let found = self.arena.index.bins()?.sure_fit(size);
         let half_of_top = || self.arena.top.span.len() / 2 / ALIGN * ALIGN;
         let room = found.map_or_else(half_of_top, |hole| hole.0.size());
         let wanted = Request::plain(match size {
@@ -283,7 +283,8 @@ impl<'buffer> BufferHeap<'buffer> {
     #[inline(never)]
     fn carve_aligned(&mut self, request: Request) -> Option<Chunk> {
         self.set_budgets();
-        match self.arena.bins.sure_fit(request.sure_size()).filter(|_| !self.is_thrifty()) {
+        let bins = self.arena.index.bins().filter(|_| !self.is_thrifty());
+        match bins.and_then(|bins| bins.sure_fit(request.sure_size())) {
             Some(hole) => Some(sound(self.arena.allocate_from(hole, request))),
             None => self.carve_any(request),
         }

@@ -145,7 +145,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         let shared = self.arenas().nth(arena);
         (0..=BINS).filter_map(move |bin| {
             let chunks = shared?.chunks.0.lock();
-            let (bins, is_unsorted) = (&chunks.arena.bins, bin == BINS);
+            let (bins, is_unsorted) = (chunks.arena.index.bins()?, bin == BINS);
             let list = bins.sorted.get(bin).unwrap_or(&bins.unsorted);
             let sizes = list.iter().take(chunks.arena.free_chunks).map(|chunk| chunk.0.size());
             let none = BinFigures { is_unsorted, from: usize::MAX, to: 0, total: 0, count: 0 };

@@ -1,17 +1,13 @@
-//! Reading an arena: its regions, chunks, slabs and bins.
+//! Reading an arena: its regions, chunks and slabs.
 
 use core::iter;
 use core::mem::offset_of;
 
-use super::{AnyHeap, Damage, Memory, Result, Walk, ensure, guarded};
+use super::{AnyHeap, Memory, Result, Walk, ensure, guarded};
 use crate::address::{Address, Span};
-use crate::arena::bins::{self, BINS};
-use crate::arena::hole::{Fields, FreeChunk};
-use crate::arena::{fastbins, region};
+use crate::arena::region;
 use crate::chunk::{ALIGN, HEADER, MIN_CHUNK, SizeWord, WORD};
 use crate::heap::{Chunks, Line, MAX_ARENAS, SharedArena};
-use crate::list::{Links, List};
-use crate::observer::Place;
 use crate::os::lock::Lock;
 use crate::parts::class::Class;
 use crate::parts::page_map;
@@ -25,13 +21,6 @@ macro_rules! field {
     };
 }
 pub(super) use field;
-
-pub(super) const NEXT: usize =
-    HEADER + offset_of!(Fields, links) + offset_of!(Links<FreeChunk>, next);
-pub(super) const PREV: usize =
-    HEADER + offset_of!(Fields, links) + offset_of!(Links<FreeChunk>, prev);
-/// No treap of as many chunks as fit in memory is this deep.
-const MAX_DEPTH: usize = 200;
 
 /// An arena.
 #[derive(Clone, Copy, Debug)]
@@ -235,112 +224,10 @@ impl<M: Memory + ?Sized> Walk<'_, M> {
         Ok(Some(SlabView { record, base, slot_size: class.slot_size(), slots, bitmap }))
     }
 
-    /// Visits each free chunk of an arena but top, with its place and that place's number: fastbins,
-    /// unsorted, then the sorted bins or the tree, each in the order of being searched.
-    pub fn binned(
-        &self,
-        arena: &ArenaView,
-        mut visit: impl FnMut(Place, usize, Span) -> Result,
-    ) -> Result {
-        self.fastbins(arena, |number, chunk| visit(Place::Fastbin, number, chunk))?;
-        let mut visit = |place, number, chunk| visit(place, number, self.free_chunk(arena, chunk)?);
-        let is_chunk = |chunk| self.is_in(arena, chunk);
-        self.list(field!(arena, bins.unsorted), NEXT, is_chunk, |chunk| {
-            visit(Place::Unsorted, 0, chunk)
-        })?;
-        for bin in 0..BINS {
-            let list = field!(arena, bins.sorted) + bin * size_of::<List<FreeChunk>>();
-            self.list(list, NEXT, is_chunk, |chunk| {
-                visit(bins::place_of(bin * ALIGN), bin, chunk)
-            })?;
-        }
-        for root in 0..2 {
-            let tree = self.address(field!(arena, tree.roots) + root * WORD)?;
-            let mut left = self.word(field!(arena, free_chunks))?.min(arena.footprint / MIN_CHUNK);
-            self.tree(arena, tree, MAX_DEPTH, &mut left, &mut |chunk| {
-                visit(Place::Tree, root, chunk)
-            })?;
-        }
-        Ok(())
-    }
-
-    /// Visits each chunk in an arena's fastbins, with the number of its fastbin.
-    pub fn fastbins(
-        &self,
-        arena: &ArenaView,
-        mut visit: impl FnMut(usize, Span) -> Result,
-    ) -> Result {
-        for index in 0..fastbins::FASTBINS {
-            let first = self.address(field!(arena, fast.first) + index * WORD);
-            let next = |chunk: Address| {
-                let next = Address(fastbins::mask(chunk + HEADER, self.word(chunk + HEADER)?));
-                ensure(next.0 == 0 || self.is_in(arena, next)?, "bad link", chunk).map(|()| next)
-            };
-            self.follow(first, next)
-                .try_for_each(|chunk| visit(index, self.free_chunk(arena, chunk?)?))?;
-        }
-        Ok(())
-    }
-
     /// Whether `chunk` could be one of this arena's.
     pub(super) fn is_in(&self, arena: &ArenaView, chunk: Address) -> Result<bool> {
         Ok(chunk.is_aligned(ALIGN)
             && chunk.0 >> 48 == 0
             && self.tag(chunk + HEADER)?.0.arena() == Some(arena.number))
-    }
-
-    fn free_chunk(&self, arena: &ArenaView, chunk: Address) -> Result<Span> {
-        let word = SizeWord(self.word(chunk + WORD)?);
-        ensure(
-            word.is_plausible(arena.flag(), MIN_CHUNK, arena.footprint),
-            "bad size word",
-            chunk,
-        )?;
-        Ok(Span::at(chunk, word.size()))
-    }
-
-    /// Visits a [`List`] whose nodes have their links at `offset`. Each must point back at the one
-    /// before, which rules out a cycle.
-    pub(super) fn list(
-        &self,
-        list: Address,
-        offset: usize,
-        is_node: impl Fn(Address) -> Result<bool>,
-        mut visit: impl FnMut(Address) -> Result,
-    ) -> Result {
-        let ends = self.span(list)?;
-        let (mut prev, mut node) = (Address(0), ends.start);
-        while node.0 != 0 {
-            ensure(is_node(node)?, "bad link", if prev.0 == 0 { list } else { prev })?;
-            let links = self.span(node + offset)?;
-            ensure(links.end == prev, "bad link", node)?;
-            visit(node)?;
-            (prev, node) = (node, links.start);
-        }
-        ensure(prev == ends.end, "bad link", if prev.0 == 0 { list } else { prev })
-    }
-
-    fn tree(
-        &self,
-        arena: &ArenaView,
-        node: Address,
-        depth: usize,
-        left: &mut usize,
-        visit: &mut dyn FnMut(Address) -> Result,
-    ) -> Result {
-        if node.0 == 0 {
-            return Ok(());
-        }
-        let broken = Damage { what: "bad link", at: node };
-        *left = left.checked_sub(1).filter(|_| depth > 0).ok_or(broken)?;
-        for link in [PREV, NEXT] {
-            let child = self.address(node + link)?;
-            ensure(child.0 == 0 || self.is_in(arena, child)?, "bad link", node)?;
-            self.tree(arena, child, depth - 1, left, visit)?;
-            if link == PREV {
-                visit(node)?;
-            }
-        }
-        Ok(())
     }
 }

@@ -5,6 +5,7 @@
 //! still meanwhile.
 
 mod arena;
+mod bins;
 mod retell;
 mod root;
 mod verify;
@@ -240,6 +241,27 @@ impl<'memory, M: Memory + ?Sized> Walk<'memory, M> {
         (0..BUCKETS).flat_map(move |bucket| {
             self.chain(self.address(table + bucket * WORD), offset_of!(Entry<T>, next))
         })
+    }
+
+    /// Visits a [`List`](crate::list::List) whose nodes have their links at `offset`. Each must point back at the one
+    /// before, which rules out a cycle.
+    fn list(
+        &self,
+        list: Address,
+        offset: usize,
+        is_node: impl Fn(Address) -> Result<bool>,
+        mut visit: impl FnMut(Address) -> Result,
+    ) -> Result {
+        let ends = self.span(list)?;
+        let (mut prev, mut node) = (Address(0), ends.start);
+        while node.0 != 0 {
+            ensure(is_node(node)?, "bad link", if prev.0 == 0 { list } else { prev })?;
+            let links = self.span(node + offset)?;
+            ensure(links.end == prev, "bad link", node)?;
+            visit(node)?;
+            (prev, node) = (node, links.start);
+        }
+        ensure(prev == ends.end, "bad link", if prev.0 == 0 { list } else { prev })
     }
 
     /// The nodes of a list that ends in null, whose links lie `offset` bytes into each.

@@ -6,10 +6,12 @@
 use core::mem::offset_of;
 
 use super::arena::field;
+use super::bins::IndexView;
 use super::{ArenaView, Cached, ChunkState, Memory, Result, SlabView, Walk, ensure, guarded};
 use crate::address::{Address, Span};
-use crate::arena::bins::{self, BINS};
+use crate::arena::bins::{self, BINS, BinSet, Bins};
 use crate::arena::hole::{Fields, Hole, IdleChunk};
+use crate::arena::tree::Tree;
 use crate::arena::{fastbins, idle, region};
 use crate::chunk::{ALIGN, HEADER, MIN_CHUNK, SizeWord, WORD};
 use crate::heap::mapped::Mappings;
@@ -18,6 +20,7 @@ use crate::observer::Place;
 use crate::parts::class::{Class, SLOT_CLASSES};
 use crate::parts::shelf::Shelf;
 use crate::parts::slab::{Record, SLAB, State};
+use crate::setting::Fit;
 
 /// Stands for a set of things, each with an address and a size.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -127,15 +130,14 @@ impl<M: Memory + ?Sized> Walk<'_, M> {
 
     fn verify_bins(&self, arena: &ArenaView, found: &Found) -> Result {
         let (mut free, mut fast) = (Tally::default(), Tally::default());
-        let mut filled = [0_u64; BINS.div_ceil(64)];
+        let mut filled = BinSet::new();
         self.binned(arena, |place, number, chunk| {
             let belongs = match place {
                 Place::Fastbin => chunk.len() == fastbins::size_at(number),
-                Place::SmallBin | Place::LargeBin => {
-                    filled[number / 64] |= 1 << (number % 64);
+                Place::SmallBin | Place::LargeBin | Place::Tree => {
+                    filled.insert(number);
                     bins::bin_of(chunk.len()) == number
                 }
-                Place::Tree => (chunk.len() > MIN_CHUNK) == (number == 1),
                 _ => true,
             };
             ensure(belongs, "chunk in the wrong bin", chunk.start)?;
@@ -172,12 +174,30 @@ impl<M: Memory + ?Sized> Walk<'_, M> {
             (field!(arena, fast.bytes), fast.bytes),
             (field!(arena, idle.bytes), idle.bytes),
         ];
-        let bitmap = filled
-            .iter()
-            .enumerate()
-            .map(|(i, &bits)| (field!(arena, bins.filled) + i * WORD, bits as usize));
+        let bitmap = match self.index(arena)? {
+            IndexView::Bins(bins) => bins + offset_of!(Bins, filled),
+            IndexView::Tree(tree) => {
+                self.verify_tournament(tree)?;
+                tree + offset_of!(Tree, filled)
+            }
+        };
+        let bitmap =
+            (0..).zip(filled.0).map(|(index, bits)| (bitmap + index * WORD, bits as usize));
         totals.into_iter().chain(bitmap).try_for_each(|(at, sum)| {
             ensure(self.word(at)? == sum, "an arena's total is wrong", at)
+        })
+    }
+
+    fn verify_tournament(&self, tree: Address) -> Result {
+        if self.byte(tree + offset_of!(Tree, fit))? != Fit::First as u8 {
+            return Ok(());
+        }
+        let at = |place: usize| tree + offset_of!(Tree, lowest) + place * WORD;
+        // Null comes last.
+        let rank = |place| Ok(self.address(at(place))? - 1);
+        (1..BINS).try_for_each(|place| {
+            let lower = rank(2 * place)?.min(rank(2 * place + 1)?);
+            ensure(rank(place)? == lower, "an arena's total is wrong", at(place))
         })
     }
 

@@ -222,6 +222,26 @@ fn worst_fit_is_exact() {
     play(&[Some(Fit::Worst)]);
 }
 
+/// Hundreds of holes share a few large bins, so a search must tell sizes apart within one.
+#[test]
+fn every_fit_is_exact_among_holes_of_nearly_one_size() {
+    for fit in Fit::ALL {
+        let (mut memory, mut rng) = (vec![MaybeUninit::uninit(); 8 << 20], Rng::with_seed(1));
+        let (holes, mut heap) = (Holes::of(addresses(&memory)), BufferHeap::new(&mut memory));
+        heap.set_fit(Some(fit));
+        let (fit, model) = (Some(fit), Model::new());
+        let mut bench = Bench { heap, fit, model, holes, blocks: Vec::new() };
+        let mut near_8k = || Layout::array::<u8>(rng.usize(8000..9000)).unwrap();
+        (0..800).for_each(|_| bench.allocate(near_8k()));
+        (0..400).rev().for_each(|pair| bench.free(2 * pair));
+        for _ in 0..1000 {
+            bench.allocate(near_8k());
+            bench.free(bench.blocks.len() - 1);
+        }
+        (0..400).for_each(|_| bench.allocate(near_8k()));
+    }
+}
+
 #[test]
 fn the_default_fails_only_when_no_hole_fits() {
     play(&[None]);

@@ -82,9 +82,8 @@ fn a_request_costs_no_more_among_many_holes() {
         for case in &cases {
             let [few, many] = [100, 100_000].map(|count| probes(fit, count, case));
             println!("{fit:?}, {case:?}: {few} probes among 100 holes, {many} among 100,000");
-            // A thousand times the holes make a balanced tree ten levels deeper, and a treap up to
-            // three times that.
-            assert!(few > 0 && many <= few + 30);
+            // The bins may have a few unsorted chunks to look at and move.
+            assert!(few > 0 && many <= few + if fit.is_some() { 3 } else { 30 });
         }
     }
 }
