@@ -9,6 +9,7 @@
 mod meter;
 mod run;
 pub(crate) mod sandbox;
+mod script;
 pub mod show;
 mod timeline;
 

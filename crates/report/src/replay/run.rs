@@ -5,18 +5,23 @@ use std::collections::hash_map::Entry;
 
 use clearheap_alloc::Fit;
 use clearheap_alloc::address::{Address, Block};
-use clearheap_alloc::chunk::ALIGN;
+use clearheap_alloc::chunk::{ALIGN, WORD};
 use clearheap_alloc::heap::{self, Tcache};
 use clearheap_alloc::setting::Setting;
 
 use super::Error;
 use super::meter::Meter;
 use super::sandbox::Sandbox;
+use super::script::{Cue, Handle, Script};
 use super::timeline::Timeline;
-use crate::trace::Fault;
-use crate::trace::{Allocation, BlockTable, Event, Process, Trace};
+use crate::trace::{Process, Trace};
 
 type Heap = heap::Heap<Sandbox, Meter>;
+
+/// The cues that are played at once. They stay in the first-level cache.
+const BATCH: usize = 512;
+/// Calls that together take longer than a cache miss.
+const LOOKAHEAD: usize = 8;
 
 /// What a run has measured. Sizes are in bytes.
 #[derive(Default)]
@@ -54,9 +59,17 @@ pub fn run(
     progress: impl FnMut(f64),
 ) -> Result<Outcome, Error> {
     let heap = Box::new(Heap::new(Sandbox::new(number)));
-    let mut run = Run::new(&heap, fit);
-    let read = trace.events(process, progress, |event| run.hear(event));
-    run.refused.map_or(read.map_err(Error::Trace), |size| Err(Error::NoMemory(size)))?;
+    let (mut run, mut script, mut played) = (Run::new(&heap, fit), Script::default(), Ok(()));
+    let read = trace.events(process, progress, |event| {
+        script.add(event)?;
+        if script.cues.len() == BATCH {
+            played = run.play(&mut script);
+        }
+        played.as_ref().map_err(|_| "asks for more memory than there is").copied()
+    });
+    played?;
+    read.map_err(Error::Trace)?;
+    run.play(&mut script)?;
     Ok(run.finish())
 }
 
@@ -68,11 +81,9 @@ struct Run<'heap> {
     /// Each thread of the program has its own, and so its own arena, as when it ran.
     tcaches: HashMap<u32, &'heap Tcache>,
     tcache: &'heap Tcache,
-    /// Each with the size that was asked for.
-    blocks: BlockTable<(Block, usize)>,
+    /// By their handles, each with the size that was asked for.
+    blocks: Vec<Option<(Block, usize)>>,
     in_use: usize,
-    /// The size of the request that the heap has failed.
-    refused: Option<u64>,
     outcome: Outcome,
 }
 
@@ -85,98 +96,117 @@ impl<'heap> Run<'heap> {
             heap,
             tcaches: HashMap::new(),
             tcache: &NO_TCACHE,
-            blocks: BlockTable::default(),
+            blocks: Vec::new(),
             in_use: 0,
-            refused: None,
             outcome: Outcome { fit, ..Outcome::default() },
         }
     }
 
-    #[inline]
-    fn hear(&mut self, event: Event) -> Result<(), Fault> {
-        match event {
-            Event::Allocated(allocation) => self.allocate(allocation)?,
-            Event::Freed(number) => {
-                let (block, size) = self.blocks.remove(number)?;
-                self.in_use -= size;
-                self.free(block);
-            }
-            other => {
-                self.follow(other);
-                return Ok(());
+    /// Plays the script's cues, and clears them.
+    fn play(&mut self, script: &mut Script) -> Result<(), Error> {
+        self.blocks.resize(script.handles as usize, None);
+        for (index, &cue) in script.cues.iter().enumerate() {
+            self.prefetch(&script.cues[index..]);
+            match cue {
+                Cue::Allocate { handle, size, align, resizes } => {
+                    self.allocate(handle, size, align, resizes)?;
+                }
+                Cue::Free(handle) => self.free(handle),
+                Cue::Time(time) => self.heap.system().set_clock(time.0 / 1000),
+                Cue::Thread(id) => self.switch_to(id),
+                Cue::ThreadEnded(id) => self.end_thread(id),
             }
         }
-        let outcome = &mut self.outcome;
-        outcome.calls += 1;
-        outcome.in_use.push(self.in_use);
-        Meter::read(|meter| {
-            outcome.extent.push(meter.footprint.get() - meter.top.get());
-            outcome.most_holes = outcome.most_holes.max(meter.holes.get());
-        });
+        script.cues.clear();
         Ok(())
     }
 
-    /// Keeps up with the program's clock and threads.
-    fn follow(&mut self, event: Event) {
-        let identity = |id: u32| Address(id as usize + 1);
-        match event {
-            Event::Time(time) => self.heap.system().set_clock(time.0 / 1000),
-            Event::Thread(id) => {
-                self.tcache = match self.tcaches.entry(id) {
-                    Entry::Occupied(known) => known.get(),
-                    Entry::Vacant(new) => {
-                        // SAFETY: the identity is not attached, and one thread makes all the calls.
-                        let tcache = unsafe { self.heap.attach(identity(id), id as i32) };
-                        new.insert(tcache.unwrap_or(&NO_TCACHE))
-                    }
-                };
-            }
-            Event::ThreadEnded(id) => {
-                if self.tcaches.remove(&id).is_some_and(|ended| std::ptr::eq(ended, self.tcache)) {
-                    self.tcache = &NO_TCACHE;
-                }
-                // SAFETY: no reference to its tcache is left.
-                unsafe { self.heap.detach(identity(id)) };
-            }
-            _ => {}
+    /// Starts to fetch one coming call's block from the table, and a nearer one's two headers.
+    #[inline]
+    fn prefetch(&self, coming: &[Cue]) {
+        let entry = |ahead: usize| self.blocks.get(coming.get(ahead)?.given()?.0 as usize);
+        if let Some(entry) = entry(2 * LOOKAHEAD) {
+            Address::of(entry).prefetch_for_write();
         }
+        if let Some(&Some((block, size))) = entry(LOOKAHEAD) {
+            (block.address() - WORD).prefetch_for_write();
+            (block.address() + size + WORD).prefetch_for_write();
+        }
+    }
+
+    fn switch_to(&mut self, thread: u32) {
+        self.tcache = match self.tcaches.entry(thread) {
+            Entry::Occupied(known) => known.get(),
+            Entry::Vacant(new) => {
+                // SAFETY: the identity is not attached, and one thread makes all the calls.
+                let tcache = unsafe { self.heap.attach(identity(thread), thread as i32) };
+                new.insert(tcache.unwrap_or(&NO_TCACHE))
+            }
+        };
+    }
+
+    fn end_thread(&mut self, thread: u32) {
+        if self.tcaches.remove(&thread).is_some_and(|ended| std::ptr::eq(ended, self.tcache)) {
+            self.tcache = &NO_TCACHE;
+        }
+        // SAFETY: no reference to its tcache is left.
+        unsafe { self.heap.detach(identity(thread)) };
     }
 
     /// Like `free`, it takes the paths of the C function in their order.
     #[inline]
-    fn allocate(&mut self, allocation: Allocation) -> Result<(), Fault> {
-        let (heap, tcache, size) = (self.heap, self.tcache, allocation.size as usize);
-        let align = allocation.align.map_or(ALIGN, |align| align.get() as usize).max(ALIGN);
-        if !align.is_power_of_two() {
-            return Err("has an alignment that is no power of two");
-        }
-        let block = if let Some(number) = allocation.replaces {
-            let (old, old_size) = self.blocks.remove(number)?;
-            self.in_use -= old_size;
+    fn allocate(
+        &mut self,
+        handle: Handle,
+        size: usize,
+        align: usize,
+        resizes: bool,
+    ) -> Result<(), Error> {
+        let Self { heap, tcache, .. } = *self;
+        heap.system().set_request(size);
+        let block = if resizes {
             // SAFETY: the block has just left the table of those in use.
-            unsafe { heap.reallocate(tcache, old, size, ALIGN) }
+            unsafe { heap.reallocate(tcache, self.take(handle), size, ALIGN) }
         } else {
             heap.allocate_cached(tcache, size, align).or_else(|| heap.allocate(tcache, size, align))
         };
-        let Some(block) = block else {
-            self.refused = Some(allocation.size);
-            return Err("asks for more memory than there is");
-        };
-        self.blocks.push((block, size));
+        let Some(block) = block else { return Err(Error::NoMemory(size as u64)) };
+        self.blocks[handle.0 as usize] = Some((block, size));
         self.in_use += size;
         self.outcome.allocations += 1;
+        self.measure();
         Ok(())
     }
 
     #[inline]
-    fn free(&self, block: Block) {
-        let Self { heap, tcache, .. } = *self;
+    fn free(&mut self, handle: Handle) {
+        let (heap, tcache, block) = (self.heap, self.tcache, self.take(handle));
         // SAFETY: the block has just left the table of those in use.
         unsafe {
             if !heap.free_slot(tcache, block.address()) && !heap.free_cached_chunk(tcache, block) {
                 heap.free(tcache, block);
             }
         }
+        self.measure();
+    }
+
+    #[inline]
+    fn take(&mut self, handle: Handle) -> Block {
+        let (block, size) = self.blocks[handle.0 as usize].take().expect("the script knows it");
+        self.in_use -= size;
+        block
+    }
+
+    /// Notes how the heap stands after a call.
+    #[inline(always)]
+    fn measure(&mut self) {
+        let (extent, holes) =
+            Meter::read(|meter| (meter.footprint.get() - meter.top.get(), meter.holes.get()));
+        let outcome = &mut self.outcome;
+        outcome.calls += 1;
+        outcome.in_use.push(self.in_use);
+        outcome.extent.push(extent);
+        outcome.most_holes = outcome.most_holes.max(holes);
     }
 
     fn finish(self) -> Outcome {
@@ -186,13 +216,17 @@ impl<'heap> Run<'heap> {
     }
 }
 
+fn identity(thread: u32) -> Address {
+    Address(thread as usize + 1)
+}
+
 #[cfg(test)]
 mod tests {
     use std::num::NonZeroU64;
     use std::thread;
 
     use super::*;
-    use crate::trace::{BlockNumber, StackId, Time};
+    use crate::trace::{Allocation, BlockNumber, Event, StackId, Time};
 
     fn random_event(random: &mut fastrand::Rng, live: &mut Vec<BlockNumber>, next: u64) -> Event {
         let mut take = |random: &mut fastrand::Rng| {
@@ -228,9 +262,10 @@ mod tests {
         let check = |fit| {
             let heap = Box::new(Heap::new(Sandbox::new(0)));
             let (mut run, mut live) = (Run::new(&heap, fit), Vec::new());
-            let mut random = fastrand::Rng::with_seed(1);
+            let (mut script, mut random) = (Script::default(), fastrand::Rng::with_seed(1));
             for round in 0..10_000 {
-                run.hear(random_event(&mut random, &mut live, run.outcome.allocations)).unwrap();
+                script.add(random_event(&mut random, &mut live, run.outcome.allocations)).unwrap();
+                run.play(&mut script).unwrap();
                 if round % 100 == 0 {
                     let heap::Figures { arenas, mapped, .. } = heap.figures();
                     let tops = heap.arena_figures().filter(|arena| arena.top > 0).count();

@@ -14,6 +14,9 @@ const SPACE: usize = 1 << 42;
 /// Keeps mappings from touching, which an arena would take for room to grow in one run only.
 const GAP: usize = 2 << 20;
 
+/// The headers of blocks up to this size touch enough of a huge page to make it pay.
+const MAX_DENSE: usize = 16 << 10;
+
 const KERNEL: Linux<false> = Linux;
 
 /// Dropping it unmaps all that its heap still has.
@@ -24,6 +27,8 @@ pub struct Sandbox {
     /// How far into the upper half the next mapping goes.
     offset: AtomicUsize,
     millis: AtomicU64,
+    /// The size that was last asked for.
+    request: AtomicUsize,
     /// From the start of each run of mapped memory to its end.
     owned: Mutex<BTreeMap<Address, Address>>,
 }
@@ -32,12 +37,23 @@ impl Sandbox {
     /// Sandboxes that live at the same time need different numbers.
     pub fn new(number: usize) -> Self {
         let space = Span::at(Address((number + 4) * SPACE), SPACE);
-        let (offset, millis, owned) = Default::default();
-        Self { space, program_break: AtomicUsize::new(space.start.0), offset, millis, owned }
+        let (offset, millis, request, owned) = Default::default();
+        Self {
+            space,
+            program_break: AtomicUsize::new(space.start.0),
+            offset,
+            millis,
+            request,
+            owned,
+        }
     }
 
     pub fn set_clock(&self, millis: u64) {
         self.millis.store(millis, Relaxed);
+    }
+
+    pub fn set_request(&self, size: usize) {
+        self.request.store(size, Relaxed);
     }
 
     fn next_hint(&self, len: usize) -> Address {
@@ -130,8 +146,12 @@ unsafe impl System for Sandbox {
         unsafe { KERNEL.purge(pages) }
     }
 
-    /// Only headers are written, and each would take a whole huge page.
-    fn advise_huge(&self, _: Span, _: bool) {}
+    /// The heap counts on the program to fill its blocks, but here only headers are written.
+    fn advise_huge(&self, memory: Span, wanted: bool) {
+        if !wanted || self.request.load(Relaxed) <= MAX_DENSE {
+            KERNEL.advise_huge(memory, wanted);
+        }
+    }
 
     unsafe fn move_break(&self, bytes: isize) -> Option<Address> {
         let old = Address(self.program_break.load(Relaxed));
