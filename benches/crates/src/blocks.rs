@@ -11,17 +11,12 @@ pub trait Heap {
     fn allocate(&mut self, layout: Layout) -> Option<NonNull<u8>>;
 
     /// # Safety
-    /// `block` came from this heap with `layout`, and is not used again.
-    unsafe fn free(&mut self, block: NonNull<u8>, layout: Layout);
+    /// `block` came from this heap.
+    unsafe fn free(&mut self, block: Block);
 
     /// # Safety
     /// As for `free`. `new` is the larger, and has the same alignment.
-    unsafe fn reallocate(
-        &mut self,
-        block: NonNull<u8>,
-        old: Layout,
-        new: Layout,
-    ) -> Option<NonNull<u8>>;
+    unsafe fn reallocate(&mut self, block: Block, new: Layout) -> Option<NonNull<u8>>;
 }
 
 pub struct Random(pub u64);
@@ -46,8 +41,8 @@ impl Random {
 /// A block that has been written at both ends and in every page. A program has only one heap, so a
 /// block always goes back to its own.
 pub struct Block {
-    start: NonNull<u8>,
-    layout: Layout,
+    pub start: NonNull<u8>,
+    pub layout: Layout,
 }
 
 impl Block {
@@ -63,10 +58,11 @@ impl Block {
 
     #[inline]
     pub fn grown(self, heap: &mut impl Heap, extra: usize) -> Self {
-        let layout = Layout::from_size_align(self.size() + extra, self.layout.align()).unwrap();
+        let old_size = self.size();
+        let layout = Layout::from_size_align(old_size + extra, self.layout.align()).unwrap();
         // SAFETY: `self` was the only handle on the block.
-        let start = unsafe { heap.reallocate(self.start, self.layout, layout) };
-        Self { start: start.expect("there is room"), layout }.stamped(self.size())
+        let start = unsafe { heap.reallocate(self, layout) };
+        Self { start: start.expect("there is room"), layout }.stamped(old_size)
     }
 
     /// Frees it, and returns its share of the checksum.
@@ -75,7 +71,7 @@ impl Block {
         // SAFETY: both ends have been written, and `self` was the only handle on the block.
         unsafe {
             let ends = [0, self.size() - 1].map(|at| u64::from(self.start.add(at).read_volatile()));
-            heap.free(self.start, self.layout);
+            heap.free(self);
             ends[0] + ends[1]
         }
     }

@@ -12,7 +12,7 @@ use std::env;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
-pub use blocks::Heap;
+pub use blocks::{Block, Heap};
 
 /// Only what a heap touches of it becomes resident.
 const BUFFER_PER_SCALE: usize = 256 << 20;
@@ -56,19 +56,14 @@ impl Heap for Global {
     }
 
     #[inline]
-    unsafe fn free(&mut self, block: NonNull<u8>, layout: Layout) {
+    unsafe fn free(&mut self, block: Block) {
         // SAFETY: the caller's promise.
-        unsafe { alloc::dealloc(block.as_ptr(), layout) }
+        unsafe { alloc::dealloc(block.start.as_ptr(), block.layout) }
     }
 
     #[inline]
-    unsafe fn reallocate(
-        &mut self,
-        block: NonNull<u8>,
-        old: Layout,
-        new: Layout,
-    ) -> Option<NonNull<u8>> {
+    unsafe fn reallocate(&mut self, block: Block, new: Layout) -> Option<NonNull<u8>> {
         // SAFETY: the caller's promise.
-        NonNull::new(unsafe { alloc::realloc(block.as_ptr(), old, new.size()) })
+        NonNull::new(unsafe { alloc::realloc(block.start.as_ptr(), block.layout, new.size()) })
     }
 }

@@ -1,6 +1,7 @@
 use std::alloc::Layout;
 use std::ptr::NonNull;
 
+use bench_crates::Block;
 use clearheap_alloc::BufferHeap;
 
 struct Heap(BufferHeap<'static>);
@@ -12,20 +13,15 @@ impl bench_crates::Heap for Heap {
     }
 
     #[inline]
-    unsafe fn free(&mut self, block: NonNull<u8>, _: Layout) {
+    unsafe fn free(&mut self, block: Block) {
         // SAFETY: the caller's promise.
-        unsafe { self.0.free(block) }
+        unsafe { self.0.free(block.start) }
     }
 
     #[inline]
-    unsafe fn reallocate(
-        &mut self,
-        block: NonNull<u8>,
-        _: Layout,
-        new: Layout,
-    ) -> Option<NonNull<u8>> {
+    unsafe fn reallocate(&mut self, block: Block, new: Layout) -> Option<NonNull<u8>> {
         // SAFETY: the caller's promise.
-        unsafe { self.0.reallocate(block, new) }
+        unsafe { self.0.reallocate(block.start, new) }
     }
 }
 

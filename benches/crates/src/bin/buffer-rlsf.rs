@@ -1,6 +1,7 @@
 use std::alloc::Layout;
 use std::ptr::NonNull;
 
+use bench_crates::Block;
 use rlsf::Tlsf;
 
 struct Heap(Tlsf<'static, u32, u32, 28, 32>);
@@ -12,20 +13,15 @@ impl bench_crates::Heap for Heap {
     }
 
     #[inline]
-    unsafe fn free(&mut self, block: NonNull<u8>, layout: Layout) {
+    unsafe fn free(&mut self, block: Block) {
         // SAFETY: the caller's promise.
-        unsafe { self.0.deallocate(block, layout.align()) }
+        unsafe { self.0.deallocate(block.start, block.layout.align()) }
     }
 
     #[inline]
-    unsafe fn reallocate(
-        &mut self,
-        block: NonNull<u8>,
-        _: Layout,
-        new: Layout,
-    ) -> Option<NonNull<u8>> {
+    unsafe fn reallocate(&mut self, block: Block, new: Layout) -> Option<NonNull<u8>> {
         // SAFETY: the caller's promise.
-        unsafe { self.0.reallocate(block, new) }
+        unsafe { self.0.reallocate(block.start, new) }
     }
 }
 

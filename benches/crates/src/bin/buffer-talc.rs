@@ -1,6 +1,7 @@
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::NonNull;
 
+use bench_crates::Block;
 use talc::TalcCell;
 use talc::source::Manual;
 
@@ -14,20 +15,15 @@ impl bench_crates::Heap for Heap {
     }
 
     #[inline]
-    unsafe fn free(&mut self, block: NonNull<u8>, layout: Layout) {
+    unsafe fn free(&mut self, block: Block) {
         // SAFETY: the caller's promise.
-        unsafe { self.0.dealloc(block.as_ptr(), layout) }
+        unsafe { self.0.dealloc(block.start.as_ptr(), block.layout) }
     }
 
     #[inline]
-    unsafe fn reallocate(
-        &mut self,
-        block: NonNull<u8>,
-        old: Layout,
-        new: Layout,
-    ) -> Option<NonNull<u8>> {
+    unsafe fn reallocate(&mut self, block: Block, new: Layout) -> Option<NonNull<u8>> {
         // SAFETY: the caller's promise.
-        NonNull::new(unsafe { self.0.realloc(block.as_ptr(), old, new.size()) })
+        NonNull::new(unsafe { self.0.realloc(block.start.as_ptr(), block.layout, new.size()) })
     }
 }
 
