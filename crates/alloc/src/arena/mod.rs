@@ -73,14 +73,6 @@ pub(crate) struct Arena<O, const HOSTED: bool = true> {
 // SAFETY: an arena's pointers lead only to memory that it owns.
 unsafe impl<O, const HOSTED: bool> Send for Arena<O, HOSTED> {}
 
-/// A chunk that has just been allocated.
-#[derive(Clone, Copy)]
-pub(crate) struct Allocated {
-    pub chunk: Chunk,
-    /// Whatever of the chunk lies in here holds zeros.
-    pub clean: Span,
-}
-
 impl<O: Observer, const HOSTED: bool> Arena<O, HOSTED> {
     /// An arena with no memory and no fastbins.
     pub const fn new() -> Self {
@@ -166,15 +158,16 @@ impl<O: Observer, const HOSTED: bool> Arena<O, HOSTED> {
         chunk.next()
     }
 
-    /// Finds a chunk in the memory at hand.
+    /// Finds a chunk in the memory at hand. Whatever of it lies in `clean`, if that is set, holds
+    /// zeros. It is no part of the result, which would then pass through memory and stall.
     #[inline]
-    pub fn allocate(&mut self, request: Request) -> Result<Option<Allocated>, Fault> {
+    pub fn allocate(&mut self, request: Request, clean: &mut Span) -> Result<Option<Chunk>, Fault> {
         if HOSTED && self.fast.count != 0 {
             if request.align == ALIGN
                 && let Some(chunk) = self.fast.pop(request.size)?
             {
                 observe!(Step::Reused { block: chunk.block(), from: Place::Fastbin });
-                return Ok(Some(Allocated { chunk, clean: Span::EMPTY }));
+                return Ok(Some(chunk));
             }
             // Merging may make room for a large request, and comes before growing for any.
             if request.size >= MIN_LARGE || !self.top_fits(request) {
@@ -186,7 +179,8 @@ impl<O: Observer, const HOSTED: bool> Arena<O, HOSTED> {
             None if self.top_fits(request) => self.take_top()?,
             None => return Ok(None),
         };
-        Ok(Some(Allocated { chunk: self.carve(hole, request)?, clean: hole.clean }))
+        *clean = hole.clean;
+        self.carve(hole, request).map(Some)
     }
 
     /// Frees a chunk, into a fastbin if it is small.

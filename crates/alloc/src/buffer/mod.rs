@@ -293,9 +293,9 @@ impl<'buffer> BufferHeap<'buffer> {
     #[inline(never)]
     fn carve_any(&mut self, request: Request) -> Option<Chunk> {
         loop {
-            let found = sound(self.arena.allocate(request));
+            let found = sound(self.arena.allocate(request, &mut { Span::EMPTY }));
             if found.is_some() || !self.flush() {
-                return Some(found?.chunk);
+                return found;
             }
         }
     }

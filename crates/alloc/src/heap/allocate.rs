@@ -2,9 +2,9 @@
 
 use super::{Chunks, Heap, SharedArena, Tcache};
 use crate::address::{Block, Span};
+use crate::arena::MAX_CHUNK;
 use crate::arena::hole::Request;
-use crate::arena::{Allocated, MAX_CHUNK};
-use crate::chunk::{self, ALIGN};
+use crate::chunk::{self, ALIGN, Chunk};
 use crate::fault::Fault;
 use crate::observer::{Observer, Place, Step, observe};
 use crate::os::System;
@@ -13,24 +13,15 @@ use crate::parts::class::{Class, Kind};
 use crate::parts::heat::{HIT, MISS};
 use crate::parts::tcache::Miss;
 
-/// A block, of which whatever lies in `clean` holds zeros.
-#[derive(Clone, Copy)]
-pub(super) struct Found {
-    pub block: Block,
+/// Whether a block is to be filled with zeros, and where it has them already.
+pub(super) struct Zeros {
+    pub are_wanted: bool,
     pub clean: Span,
 }
 
-impl From<Block> for Found {
-    #[inline]
-    fn from(block: Block) -> Self {
-        Self { block, clean: Span::EMPTY }
-    }
-}
-
-impl From<Allocated> for Found {
-    #[inline]
-    fn from(Allocated { chunk, clean }: Allocated) -> Self {
-        Self { block: chunk.block(), clean }
+impl Zeros {
+    const fn new(are_wanted: bool) -> Self {
+        Self { are_wanted, clean: Span::EMPTY }
     }
 }
 
@@ -48,7 +39,7 @@ impl<S: System, O: Observer> Heap<S, O> {
     /// A block of `size` bytes, aligned to `align`, which is a power of two.
     #[inline]
     pub fn allocate(&self, tcache: &Tcache, size: usize, align: usize) -> Option<Block> {
-        let block = self.find(tcache, size, align, false)?.block;
+        let block = self.find(tcache, size, align, &mut Zeros::new(false))?;
         if let Some(byte) = self.settings.perturb() {
             // SAFETY: the block is new, and that large.
             unsafe { Span::at(block.address(), size).fill(!byte) };
@@ -58,9 +49,10 @@ impl<S: System, O: Observer> Heap<S, O> {
 
     /// As [`Heap::allocate`], filled with zeros. Fresh pages are not touched.
     pub fn allocate_zeroed(&self, tcache: &Tcache, size: usize, align: usize) -> Option<Block> {
-        let Found { block, clean } = self.find(tcache, size, align, true)?;
+        let mut zeros = Zeros::new(true);
+        let block = self.find(tcache, size, align, &mut zeros)?;
         let bytes = Span::at(block.address(), size);
-        for dirty in bytes.around(clean.overlap(bytes)) {
+        for dirty in bytes.around(zeros.clean.overlap(bytes)) {
             // SAFETY: the block is new, and that large.
             unsafe { dirty.fill(0) };
         }
@@ -77,11 +69,8 @@ impl<S: System, O: Observer> Heap<S, O> {
     }
 
     #[inline(always)]
-    fn find(&self, tcache: &Tcache, size: usize, align: usize, zeroed: bool) -> Option<Found> {
-        match self.borrow(tcache, size, align) {
-            Some(block) => Some(block.into()),
-            None => self.find_anew(tcache, size, align, zeroed),
-        }
+    fn find(&self, tcache: &Tcache, size: usize, align: usize, zeros: &mut Zeros) -> Option<Block> {
+        self.borrow(tcache, size, align).or_else(|| self.find_anew(tcache, size, align, zeros))
     }
 
     /// For a medium size whose stack is empty, a block from one of the next larger classes. That
@@ -96,13 +85,19 @@ impl<S: System, O: Observer> Heap<S, O> {
     }
 
     #[inline(never)]
-    fn find_anew(&self, tcache: &Tcache, size: usize, align: usize, zeroed: bool) -> Option<Found> {
+    fn find_anew(
+        &self,
+        tcache: &Tcache,
+        size: usize,
+        align: usize,
+        zeros: &mut Zeros,
+    ) -> Option<Block> {
         if size > MAX_CHUNK || align > MAX_CHUNK {
             return None;
         }
         let found = match Class::aligned_slot_for(size, align) {
-            Some(class) => self.find_small(tcache, class, size, align.max(ALIGN)),
-            None => self.find_large(tcache, size, align.max(ALIGN), zeroed),
+            Some(class) => self.find_small(tcache, class, size, align.max(ALIGN), zeros),
+            None => self.find_large(tcache, size, align.max(ALIGN), zeros),
         };
         self.after_miss(tcache);
         found
@@ -115,27 +110,28 @@ impl<S: System, O: Observer> Heap<S, O> {
         slots: Class,
         size: usize,
         align: usize,
-    ) -> Option<Found> {
+        zeros: &mut Zeros,
+    ) -> Option<Block> {
         if let Some(block) = self.pop(tcache, slots, align) {
-            return Some(block.into());
+            return Some(block);
         }
         let heat = &self.heat[slots.index()];
         let warm = |weight| self.settings.uses_slabs() && heat.warm(weight);
         if warm(0)
             && let Some(block) = self.refill(tcache, slots, align)
         {
-            return Some(block.into());
+            return Some(block);
         }
         let request = Request { size: chunk::size_for(size), align };
         if let Some(class) = Class::of_chunk(request.size) {
             if let Some(block) = self.pop(tcache, class, align) {
                 warm(HIT);
-                return Some(block.into());
+                return Some(block);
             }
             self.adapt(tcache, class, Miss::Empty);
         }
         warm(MISS);
-        self.find_chunk(tcache, request, false)
+        self.find_chunk(tcache, request, zeros)
     }
 
     #[inline(always)]
@@ -144,50 +140,65 @@ impl<S: System, O: Observer> Heap<S, O> {
         tcache: &Tcache,
         size: usize,
         align: usize,
-        zeroed: bool,
-    ) -> Option<Found> {
+        zeros: &mut Zeros,
+    ) -> Option<Block> {
         let mut request = Request { size: chunk::size_for(size), align };
         if let Some(class) = Class::hot_for(size)
             && class.kind() == Kind::Medium
             && let Some(own) = self.arena_of(tcache)
         {
+            let is_hot = own.heat.is_hot(class);
+            let lends = |other: &Class| *other == class || is_hot && own.heat.is_hot(*other);
+            let found = |&other: &Class| tcache.stack(other).raise_aligned(align);
+            if align > ALIGN
+                && let Some(lender) = class.and_lenders().filter(lends).find(found)
+            {
+                return self.pop(tcache, lender, align);
+            }
             if let Some(block) = self.pop(tcache, class, align) {
-                return Some(block.into());
+                return Some(block);
             }
             own.heat.allocated(class, 1);
-            if own.heat.is_hot(class) {
-                self.adapt(tcache, class, Miss::Empty);
+            if is_hot {
+                // More room would not have helped a stack whose blocks lack the alignment.
+                if tcache.stack(class).count() == 0 {
+                    self.adapt(tcache, class, Miss::Empty);
+                }
                 request.size = class.size();
                 if align == ALIGN
-                    && let Some(found) = self.refill_medium(tcache, own, class)
+                    && let Some(found) = self.refill_medium(tcache, own, class, &mut zeros.clean)
                 {
-                    return Some(found.into());
+                    return Some(found);
                 }
             }
         }
-        self.find_chunk(tcache, request, zeroed)
+        self.find_chunk(tcache, request, zeros)
     }
 
     #[inline(never)]
-    fn find_chunk(&self, tcache: &Tcache, request: Request, zeroed: bool) -> Option<Found> {
+    fn find_chunk(&self, tcache: &Tcache, request: Request, zeros: &mut Zeros) -> Option<Block> {
         let deserves_mapping = self.deserves_mapping(request.sure_size());
-        let found =
-            self.arena_of(tcache).and_then(|own| self.carve(own, request, !deserves_mapping));
+        let found = self
+            .arena_of(tcache)
+            .and_then(|own| self.carve(own, request, !deserves_mapping, &mut zeros.clean));
         let found = found
-            .or_else(|| deserves_mapping.then(|| self.map_chunk(request, zeroed))?)
-            .or_else(|| self.find_last_resort(tcache, request))?;
-        self.clear_key(found.chunk.block());
-        Some(found.into())
+            .or_else(|| deserves_mapping.then(|| self.map_chunk(request, zeros))?)
+            .or_else(|| self.find_last_resort(tcache, request, zeros))?;
+        self.clear_key(found.block());
+        Some(found.block())
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn carve(
         &self,
         shared: &SharedArena<O>,
         request: Request,
         may_grow: bool,
-    ) -> Option<Allocated> {
-        self.with_chunks(shared, Call::Malloc, |c| self.carve_locked(shared, c, request, may_grow))
+        clean: &mut Span,
+    ) -> Option<Chunk> {
+        self.with_chunks(shared, Call::Malloc, |c| {
+            self.carve_locked(shared, c, request, may_grow, clean)
+        })
     }
 
     #[inline(always)]
@@ -197,10 +208,11 @@ impl<S: System, O: Observer> Heap<S, O> {
         chunks: &mut Chunks<O>,
         request: Request,
         may_grow: bool,
-    ) -> Result<Option<Allocated>, Fault> {
+        clean: &mut Span,
+    ) -> Result<Option<Chunk>, Fault> {
         chunks.is_busy = true;
         loop {
-            let found = chunks.arena.allocate(request)?;
+            let found = chunks.arena.allocate(request, clean)?;
             if found.is_some() || !may_grow || !self.grow(shared.number, chunks, request)? {
                 return Ok(found);
             }
@@ -209,21 +221,26 @@ impl<S: System, O: Observer> Heap<S, O> {
 
     /// Before giving up, lets go of all that is free and tries everywhere.
     #[cold]
-    fn find_last_resort(&self, tcache: &Tcache, request: Request) -> Option<Allocated> {
-        let anywhere = || {
+    fn find_last_resort(
+        &self,
+        tcache: &Tcache,
+        request: Request,
+        zeros: &mut Zeros,
+    ) -> Option<Chunk> {
+        let anywhere = |clean: &mut Span| {
             self.arenas().find_map(|any| {
                 let _lending = any.lending.lock();
-                self.carve(any, request, false)
+                self.carve(any, request, false, clean)
             })
         };
-        anywhere().or_else(|| {
+        anywhere(&mut zeros.clean).or_else(|| {
             self.trim(tcache, 0);
-            anywhere()
+            anywhere(&mut zeros.clean)
                 .or_else(|| {
                     self.deserves_mapping(request.sure_size())
-                        .then(|| self.map_chunk(request, true))?
+                        .then(|| self.map_chunk(request, zeros))?
                 })
-                .or_else(|| self.carve(self.arena_of(tcache)?, request, true))
+                .or_else(|| self.carve(self.arena_of(tcache)?, request, true, &mut zeros.clean))
         })
     }
 }

@@ -1,9 +1,9 @@
 //! Taking a block back.
 
 use super::identify::Held;
-use super::{Heap, Tcache};
+use super::{Heap, SharedArena, Tcache};
 use crate::address::{Address, Block, Span};
-use crate::chunk::SizeWord;
+use crate::chunk::{Chunk, SizeWord};
 use crate::observer::{Observer, Step, observe};
 use crate::os::System;
 use crate::os::message::Call;
@@ -89,11 +89,7 @@ impl<S: System, O: Observer> Heap<S, O> {
             Self::put_key(block, key);
             match held {
                 Held::Chunk(chunk, shared) => {
-                    if let Some(class) = Class::medium_around(chunk.size())
-                        && self.settings.fit().is_none()
-                    {
-                        shared.heat.freed(class, 1);
-                    }
+                    self.warm_medium(shared, chunk);
                     // SAFETY: the page map says that the chunk is this arena's.
                     self.with_chunks(shared, Call::Free, |c| unsafe { c.arena.free(chunk) });
                 }
@@ -101,6 +97,13 @@ impl<S: System, O: Observer> Heap<S, O> {
             }
         }
         self.relieve_if_alarmed(tcache);
+    }
+
+    /// Counts a chunk that its arena gets back, and says whether it is of a hot medium size.
+    #[inline]
+    pub(super) fn warm_medium(&self, shared: &SharedArena<O>, chunk: Chunk) -> bool {
+        let class = Class::medium_around(chunk.size()).filter(|_| self.settings.fit().is_none());
+        class.inspect(|&class| shared.heat.freed(class, 1)).is_some_and(|it| shared.heat.is_hot(it))
     }
 
     #[cold]

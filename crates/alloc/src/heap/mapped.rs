@@ -7,8 +7,8 @@
 //! A table outside the mappings lists them, so a header is never believed on its own word.
 
 use super::Heap;
+use super::allocate::Zeros;
 use crate::address::{Address, Block, Span};
-use crate::arena::Allocated;
 use crate::arena::hole::Request;
 use crate::chunk::{self, Chunk, HEADER, SizeWord, WORD};
 use crate::fault::{Fault, Misuse};
@@ -91,7 +91,7 @@ impl<S: System, O: Observer> Heap<S, O> {
     }
 
     #[inline(never)]
-    pub(super) fn map_chunk(&self, request: Request, zeroed: bool) -> Option<Allocated> {
+    pub(super) fn map_chunk(&self, request: Request, zeros: &mut Zeros) -> Option<Chunk> {
         let entry = self.mappings.lock().pool.take(&self.system, ENTRY)?;
         // No neighbour lends it a word.
         let mapped =
@@ -104,8 +104,9 @@ impl<S: System, O: Observer> Heap<S, O> {
         observe!(Step::Mapped { block: start + HEADER, mapping });
         let chunk = self.list_mapping(start, mapping, Some(entry));
         // After the header is written, so that it alone takes no huge page.
-        self.advise_mapping(mapping, zeroed);
-        Some(Allocated { chunk, clean: mapping })
+        self.advise_mapping(mapping, zeros.are_wanted);
+        zeros.clean = mapping;
+        Some(chunk)
     }
 
     #[inline(never)]

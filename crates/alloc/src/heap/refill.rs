@@ -6,8 +6,7 @@
 use core::slice;
 
 use super::{Chunks, Heap, SharedArena, Tcache};
-use crate::address::{Address, Block};
-use crate::arena::Allocated;
+use crate::address::{Address, Block, Span};
 use crate::arena::hole::Request;
 use crate::chunk::{self, ALIGN, HEADER};
 use crate::fault::Fault;
@@ -77,14 +76,15 @@ impl<S: System, O: Observer> Heap<S, O> {
         tcache: &Tcache,
         shared: &SharedArena<O>,
         class: Class,
-    ) -> Option<Allocated> {
+        clean: &mut Span,
+    ) -> Option<Block> {
         let (stack, request) = (tcache.stack(class), Request::plain(class.size()));
         let batch = tcache.medium_batch(class);
         let first = self.with_chunks(shared, Call::Malloc, |chunks| {
-            let first = self.carve_locked(shared, chunks, request, false)?;
+            let first = self.carve_locked(shared, chunks, request, false, clean)?;
             while first.is_some()
                 && stack.count() < batch
-                && let Some(Allocated { chunk, .. }) = chunks.arena.allocate(request)?
+                && let Some(chunk) = chunks.arena.allocate(request, &mut { Span::EMPTY })?
             {
                 let block = chunk.block();
                 Self::put_key(block, self.key(block));
@@ -94,8 +94,8 @@ impl<S: System, O: Observer> Heap<S, O> {
             Ok(first)
         })?;
         shared.heat.allocated(class, stack.count());
-        self.clear_key(first.chunk.block());
-        Some(first)
+        self.clear_key(first.block());
+        Some(first.block())
     }
 
     fn observe_refill(&self, class: Class, first: Block, kept: &[Word]) {

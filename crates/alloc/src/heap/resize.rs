@@ -68,6 +68,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         let roomy = self.with_headroom(old, size);
         let resized = match held {
             Held::Slot(_) => None,
+            Held::Chunk(chunk, shared) if self.is_better_moved(shared, chunk, size) => None,
             Held::Chunk(chunk, shared) => self.resize_chunk(shared, chunk, roomy).then_some(block),
             Held::Mapped(chunk) => self.remap_chunk(chunk, roomy, align),
         };
@@ -108,6 +109,15 @@ impl<S: System, O: Observer> Heap<S, O> {
         } else {
             size
         }
+    }
+
+    /// Whether `chunk` is a buffer of a hot size that is cut down to the little that was used. Copying
+    /// that lets the tcache serve both sizes.
+    #[inline]
+    fn is_better_moved(&self, shared: &SharedArena<O>, chunk: Chunk, size: usize) -> bool {
+        /// Copying so much takes about as long as splitting a chunk.
+        const MAX_COPY: usize = 4 << 10;
+        size <= MAX_COPY.min(chunk.size() / 2) && self.warm_medium(shared, chunk)
     }
 
     #[inline(never)]

@@ -9,7 +9,7 @@
 //! ```
 
 use super::{Chunks, Heap, SharedArena};
-use crate::address::Block;
+use crate::address::{Block, Span};
 use crate::arena::hole::Request;
 use crate::chunk::{Chunk, HEADER};
 use crate::fault::Fault;
@@ -43,12 +43,14 @@ impl<S: System, O: Observer> Heap<S, O> {
     ) -> Result<Option<Slab>, Fault> {
         let bytes = slab::record_bytes(class);
         let Some(record) = chunks.records.take(&self.system, bytes) else { return Ok(None) };
-        let Some(found) = self.carve_locked(shared, chunks, Self::SLAB_REQUEST, true)? else {
+        let found =
+            self.carve_locked(shared, chunks, Self::SLAB_REQUEST, true, &mut { Span::EMPTY })?;
+        let Some(chunk) = found else {
             // SAFETY: it was taken just now.
             unsafe { chunks.records.give(record, bytes) };
             return Ok(None);
         };
-        let block = found.chunk.block();
+        let block = chunk.block();
         // SAFETY: the record has that many bytes.
         let slab = unsafe { Slab::new(record, block.address(), class) };
         self.page_map.add_slab(slab, class, shared.number);

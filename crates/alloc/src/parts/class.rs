@@ -26,8 +26,10 @@ const FIRST_SMALL: usize = 1 + SLOT_CLASSES;
 /// It is rung 0 of the medium ladder too.
 const LAST_SMALL: usize = FIRST_SMALL + (MAX_SMALL - MIN_CHUNK) / ALIGN;
 pub(crate) const MEDIUM_CLASSES: usize = Medium::rung(MAX_MEDIUM);
-/// Class 0 is never filled, so that a request for no bytes needs no test of its own.
+/// There is no class 0, so that a class of slots is numbered by its size, and 0 can stand for none.
 pub(crate) const CLASSES: usize = LAST_SMALL + MEDIUM_CLASSES + 1;
+/// A medium class borrows from so many larger ones, whose blocks are at most half as large again.
+const LENDERS: usize = 4;
 /// A chunk keeps what is too small to be split off.
 const MAX_EXCESS: usize = MIN_CHUNK - ALIGN;
 const MAX_CHUNK_OF_CLASS: usize = MAX_MEDIUM + HEADER + MAX_EXCESS;
@@ -59,7 +61,7 @@ impl Class {
         (request <= MAX_MEDIUM).then(|| Self(HOT_CLASSES[request.div_ceil(ALIGN)].into()))
     }
 
-    /// The class of slots for a request, if it is small enough.
+    /// The class of slots for a request of some bytes, if it is small enough.
     #[inline(always)]
     pub fn slot_for(request: usize) -> Option<Self> {
         (request <= MAX_SLOT).then(|| Self(request.div_ceil(ALIGN)))
@@ -92,6 +94,12 @@ impl Class {
     #[inline(always)]
     pub fn above(self, steps: usize) -> Self {
         Self((self.index() + steps).min(CLASSES - 1))
+    }
+
+    /// This medium class, and those that it may borrow from, nearest first.
+    #[inline(always)]
+    pub fn and_lenders(self) -> impl Iterator<Item = Self> {
+        (0..LENDERS + 1).map(move |steps| self.above(steps))
     }
 
     /// Its place among the medium classes, if it is one.
@@ -182,9 +190,11 @@ static HOT_CLASSES: [u8; MAX_MEDIUM / ALIGN + 1] = {
     let mut table = [0; _];
     let mut units = 0;
     while units <= MAX_MEDIUM / ALIGN {
-        let is_slot = units <= SLOT_CLASSES;
-        table[units] =
-            if is_slot { units } else { LAST_SMALL + Medium::rung(units * ALIGN - 1) + 1 } as u8;
+        table[units] = match units {
+            0 => 1,
+            1..=SLOT_CLASSES => units,
+            _ => LAST_SMALL + Medium::rung(units * ALIGN - 1) + 1,
+        } as u8;
         units += 1;
     }
     table

@@ -18,6 +18,8 @@ use super::relaxed::Word;
 const MIB: usize = 1 << 20;
 /// An account posts once it has moved this far.
 const STEP: usize = 128 << 10;
+/// One that only swings back and forth within its resident memory doubles its step so many times.
+const MAX_DOUBLINGS: u8 = 5;
 /// So much may always lie idle, until it decays: a page fault costs as much as a hundred mallocs.
 const MIN_BOUND: usize = 32 * MIB;
 /// The most that repeated spikes add to the bound, unless the heap is far larger.
@@ -42,15 +44,25 @@ pub(crate) struct Account {
     posted: Balance,
     /// The least that has been idle since the last decay.
     low_water: isize,
+    /// How often its step has doubled since then.
+    doublings: u8,
+    /// Whether its last posting added idle bytes.
+    was_freeing: bool,
 }
 
 impl Account {
     pub const fn new() -> Self {
-        Self { posted: Balance { used: 0, idle: 0, resident: 0 }, low_water: 0 }
+        Self {
+            posted: Balance { used: 0, idle: 0, resident: 0 },
+            low_water: 0,
+            doublings: 0,
+            was_freeing: false,
+        }
     }
 
     /// The bytes that have lain idle since the last call, given those that are `idle` now.
     pub fn take_unused(&mut self, idle: usize) -> usize {
+        self.doublings = 0;
         core::mem::replace(&mut self.low_water, idle as isize).min(idle as isize) as usize
     }
 }
@@ -143,10 +155,19 @@ impl Ledger {
     pub fn due(&self, account: &mut Account, now: Balance) -> Option<Balance> {
         account.low_water = account.low_water.min(now.idle);
         let (used, idle) = (now.used - account.posted.used, now.idle - account.posted.idle);
-        if used.unsigned_abs().max(idle.unsigned_abs()) + self.signals.step_cut.get() <= STEP {
+        let (moved, cut) =
+            (used.unsigned_abs().max(idle.unsigned_abs()), self.signals.step_cut.get());
+        if moved + cut <= STEP {
             return None;
         }
         let resident = now.resident - account.posted.resident;
+        if cut == 0 && resident.unsigned_abs() <= STEP {
+            if moved <= STEP << account.doublings {
+                return None;
+            }
+            let has_turned = core::mem::replace(&mut account.was_freeing, idle > 0) != (idle > 0);
+            account.doublings = (account.doublings + u8::from(has_turned)).min(MAX_DOUBLINGS);
+        }
         account.posted = now;
         Some(Balance { used, idle, resident })
     }

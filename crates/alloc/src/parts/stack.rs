@@ -116,6 +116,22 @@ impl<'tcache> Stack<'tcache> {
         })
     }
 
+    /// Moves one of the newest blocks that has this alignment to the top. False if none has it.
+    pub fn raise_aligned(self, align: usize) -> bool {
+        /// Two cache lines of the array.
+        const DEPTH: usize = 16;
+        let newest = self.blocks().iter().rev().take(DEPTH);
+        let found = newest.clone().find(|place| Address(place.get()).is_aligned(align));
+        found
+            .zip(newest.clone().next())
+            .inspect(|(place, top)| {
+                let block = place.get();
+                place.set(top.get());
+                top.set(block);
+            })
+            .is_some()
+    }
+
     /// Pushes `block`, if there is room and `agrees` does.
     #[inline(always)]
     pub fn push_if(self, block: Block, agrees: impl FnOnce() -> bool) -> bool {

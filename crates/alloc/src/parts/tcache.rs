@@ -17,8 +17,6 @@ const MAX_INHERITED: usize = 31;
 /// The room that each miss earns a medium class. So the budget goes where it saves most misses,
 /// and not to the largest blocks.
 const MISS_BYTES: usize = 8 << 10;
-/// A medium class borrows from so many larger ones, whose blocks are at most half as large again.
-const LENDERS: usize = 4;
 /// The most medium chunks in one refill, which bounds the call's time.
 const MAX_MEDIUM_BATCH: usize = 8;
 
@@ -118,8 +116,9 @@ impl Tcache {
     #[inline(always)]
     pub(crate) fn lender(&self, class: Class) -> Option<Class> {
         // A mask, since a branch for each could not be predicted.
-        let has_block = |steps| u32::from(self.stack(class.above(steps)).count() != 0) << steps;
-        let mask = (0..=LENDERS).map(has_block).fold(0, |mask, bit| mask | bit);
+        let has_block = class.and_lenders().map(|other| self.stack(other).count() != 0);
+        let mask =
+            has_block.enumerate().fold(0, |mask, (steps, has)| mask | u32::from(has) << steps);
         (mask != 0).then(|| class.above(mask.trailing_zeros() as usize))
     }
 

@@ -15,7 +15,7 @@ fn a_hot_request_gets_the_least_class_that_holds_it() {
         assert_eq!(Class::hot_for(request), slot.or_else(medium), "{request}");
     }
     assert_eq!(Class::hot_for(usize::MAX), None);
-    assert!(Class::all().all(|class| Some(class) != Class::hot_for(0)), "its stack stays empty");
+    assert_eq!(Class::hot_for(0), Class::hot_for(1));
 }
 
 #[test]
