@@ -45,6 +45,10 @@ impl MediumHeat {
     #[inline]
     pub fn freed(&self, class: Class, chunks: usize) {
         self.add(class, 2 * chunks as isize);
+        // A class that has just turned hot must outlast the misses that fill its stacks.
+        if self.is_hot(class) {
+            self.add(class, u8::MAX.into());
+        }
     }
 
     #[inline]

@@ -1,0 +1,92 @@
+//! Medium sizes are cached while they come and go, and waste nothing while they pile up.
+
+use clearheap_alloc::chunk::ALIGN;
+
+use crate::support::kernel::{Kernel, Machine};
+use crate::support::rig::{Rig, Thread};
+
+fn rig() -> Rig {
+    Rig::new(Kernel::new(Machine::PLAIN))
+}
+
+/// Makes `size` hot, and leaves some blocks of it in the tcache.
+fn churn(thread: &Thread, size: usize, align: usize) {
+    for _ in 0..200 {
+        thread.free_all([(); 3].map(|()| thread.allocate(size, align).unwrap()));
+    }
+}
+
+/// The usable bytes of `count` new blocks, which stay. A block of `passing` bytes precedes each.
+fn pile_up(thread: &Thread, count: usize, size: usize, passing: usize) -> usize {
+    let one = |_| {
+        thread.free(thread.malloc(passing));
+        thread.malloc(size).len
+    };
+    (0..count).map(one).sum()
+}
+
+#[test]
+fn a_size_between_two_classes_is_rounded_only_while_it_comes_and_goes() {
+    let rig = rig();
+    let thread = rig.attach();
+    assert_eq!(thread.malloc(4200).len, 4200);
+    churn(&thread, 4200, ALIGN);
+    assert!(rig.heap.figures().cached >= 4200);
+    assert!(thread.malloc(4200).len >= 4608);
+    pile_up(&thread, 200, 4200, 16);
+    assert!(thread.malloc(4200).len < 4200 + 32);
+    rig.audit();
+}
+
+#[test]
+fn a_hot_size_borrows_a_block_that_is_a_little_larger() {
+    let rig = rig();
+    let thread = rig.attach();
+    [4096, 5120, 16384].into_iter().for_each(|size| churn(&thread, size, ALIGN));
+    let lengths: Vec<_> = (0..40).map(|_| thread.malloc(4096).len).collect();
+    assert!(lengths.iter().any(|&len| len >= 5120), "{lengths:?}");
+    assert!(lengths.iter().all(|&len| len < 16384), "{lengths:?}");
+    rig.audit();
+}
+
+#[test]
+fn blocks_that_stay_do_not_go_on_taking_the_place_of_larger_ones() {
+    for passing in [3000, 3072] {
+        let rig = rig();
+        let thread = rig.attach();
+        [2048, passing].into_iter().for_each(|size| churn(&thread, size, ALIGN));
+        let bytes = pile_up(&thread, 5000, 2048, passing);
+        assert!(bytes < 5000 * 2048 / 100 * 103, "{bytes} bytes beside blocks of {passing}");
+    }
+}
+
+#[test]
+fn an_aligned_request_finds_a_block_below_the_newest() {
+    let rig = rig();
+    let thread = rig.attach();
+    churn(&thread, 2048, ALIGN);
+    let mut others = Vec::from_iter((0..3).map(|_| thread.malloc(2048)));
+    let aligned = thread.allocate(2048, 4096).unwrap();
+    let address = aligned.address;
+    others.retain(|other| other.address % 4096 != 0);
+    thread.free(aligned);
+    thread.free(others.pop().unwrap());
+    let cached = rig.heap.figures().cached;
+    assert_eq!(thread.allocate(2048, 4096).unwrap().address, address);
+    assert!(rig.heap.figures().cached < cached, "it came from the arena");
+}
+
+#[test]
+fn a_buffer_is_cut_down_in_place_until_its_size_is_hot() {
+    let rig = rig();
+    let thread = rig.attach();
+    let stays = |_| {
+        let mut buffer = thread.malloc(4096);
+        let address = buffer.address;
+        assert!(thread.reallocate(&mut buffer, 100));
+        buffer.address == address
+    };
+    let stayed: Vec<_> = (0..300).map(stays).collect();
+    assert!(stayed[0] && !stayed[299]);
+    rig.audit();
+}
