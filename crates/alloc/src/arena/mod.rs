@@ -20,6 +20,7 @@ pub(crate) mod region;
 pub(crate) mod tree;
 
 use core::marker::PhantomData;
+use core::ops::RangeInclusive;
 
 use self::bins::{Bins, MIN_LARGE};
 use self::fastbins::Fastbins;
@@ -151,11 +152,12 @@ impl<O: Observer, const HOSTED: bool> Arena<O, HOSTED> {
     /// Both are of a valid size, and nobody uses the bytes of the new header.
     #[inline]
     pub unsafe fn split(&mut self, chunk: Chunk, size: usize) -> Chunk {
-        let (whole, word) = (chunk.span(), chunk.word());
+        let (start, word) = (chunk.address(), chunk.word());
+        let upper = Self::after(Span::at(start, size));
         chunk.set_word(size, word.0 - word.size());
-        chunk.next().set_word(whole.len() - size, self.flag | SizeWord::PREV_INUSE);
-        observe!(Step::Carved { chunk: chunk.span(), from: whole });
-        chunk.next()
+        upper.set_word(word.size() - size, self.flags());
+        observe!(Step::Carved { chunk: Span::at(start, size), from: Span::at(start, word.size()) });
+        upper
     }
 
     /// Finds a chunk in the memory at hand. Whatever of it lies in `clean`, if that is set, holds
@@ -215,6 +217,21 @@ impl<O: Observer, const HOSTED: bool> Arena<O, HOSTED> {
     /// `chunk` lies in this arena, and the program has given up what lies past `size`.
     pub unsafe fn resize(&mut self, chunk: Chunk, size: usize) -> Result<bool, Fault> {
         self.check_in_use(chunk)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.resize_within(chunk, size..=size) }
+    }
+
+    /// As [`Arena::resize`], to the largest of `sizes` that there is room for.
+    ///
+    /// # Safety
+    /// As for that, with the smallest of `sizes`; and `chunk` has been checked.
+    #[inline(always)]
+    pub unsafe fn resize_within(
+        &mut self,
+        chunk: Chunk,
+        sizes: RangeInclusive<usize>,
+    ) -> Result<bool, Fault> {
+        let (size, most) = sizes.into_inner();
         let (old, next) = (Hole::dirty(chunk.span()), chunk.next());
         let lacking = size.saturating_sub(old.span.len());
         let hole = if self.is_top(next) && lacking <= self.top.span.len() - MIN_CHUNK {
@@ -228,7 +245,8 @@ impl<O: Observer, const HOSTED: bool> Arena<O, HOSTED> {
             return Ok(false);
         };
         let prev_inuse = chunk.prev_inuse();
-        self.carve(hole, Request::plain(size))?.set_prev_inuse(prev_inuse);
+        let room = hole.span.len() - if hole.span.end == self.top.span.end { MIN_CHUNK } else { 0 };
+        self.carve(hole, Request::plain(most.min(room)))?.set_prev_inuse(prev_inuse);
         Ok(true)
     }
 
@@ -251,6 +269,12 @@ impl<O: Observer, const HOSTED: bool> Arena<O, HOSTED> {
             }
         }
         Ok(())
+    }
+
+    /// The flags of a chunk above one that is in use.
+    #[inline(always)]
+    fn flags(&self) -> usize {
+        SizeWord::PREV_INUSE | if HOSTED { self.flag } else { 0 }
     }
 
     #[inline]
@@ -287,7 +311,7 @@ impl<O: Observer, const HOSTED: bool> Arena<O, HOSTED> {
             }
             // SAFETY: a free chunk's size stands in its upper neighbour.
             let prev = unsafe { Chunk::at(chunk.address() - size) };
-            if prev.word().0 != size | self.flag | SizeWord::PREV_INUSE {
+            if prev.word().0 != size | self.flags() {
                 return Err(chunk.fault(Misuse::CorruptHeader));
             }
             let lower = self.withdraw(prev, size)?;
@@ -326,7 +350,7 @@ impl<O: Observer, const HOSTED: bool> Arena<O, HOSTED> {
         }
         // SAFETY: `start` is aligned, and the chunk fits the hole.
         let chunk = unsafe { Chunk::at(start) };
-        chunk.set_word(tail.start - start, self.flag | SizeWord::PREV_INUSE);
+        chunk.set_word(tail.start - start, self.flags());
         observe!(Step::Carved { chunk: chunk.span(), from: hole.span });
         if start != hole.span.start {
             self.put_lead(hole.part(Span { start: hole.span.start, end: start }))?;
@@ -366,7 +390,7 @@ impl<O: Observer, const HOSTED: bool> Arena<O, HOSTED> {
         let size = hole.span.end - hole.span.start;
         // SAFETY: the arena owns the hole.
         let chunk = FreeChunk(unsafe { Chunk::at(hole.span.start) });
-        chunk.0.set_word(size, self.flag | SizeWord::PREV_INUSE);
+        chunk.0.set_word(size, self.flags());
         Self::mark_prev(hole.span.end, false).set_prev_size(size);
         if HOSTED && size > self.page {
             let pages = hole.pages(self.page);
@@ -417,7 +441,7 @@ impl<O: Observer, const HOSTED: bool> Arena<O, HOSTED> {
     fn set_top(&mut self, hole: Hole) {
         // SAFETY: the arena owns the hole.
         let chunk = unsafe { Chunk::at(hole.span.start) };
-        chunk.set_word(hole.span.len(), self.flag | SizeWord::PREV_INUSE);
+        chunk.set_word(hole.span.len(), self.flags());
         self.top.span = hole.span;
         if HOSTED {
             self.top.clean = hole.clean.overlap(hole.pages(self.page));

@@ -14,7 +14,7 @@ use core::ptr::NonNull;
 use super::Arena;
 use super::hole::{Hole, Request};
 use crate::address::{Address, Span};
-use crate::chunk::{ALIGN, Chunk, HEADER, MIN_CHUNK, SizeWord};
+use crate::chunk::{ALIGN, Chunk, HEADER, MIN_CHUNK};
 use crate::fault::Fault;
 use crate::observer::{Observer, Place, Step, observe};
 
@@ -113,8 +113,8 @@ impl<O: Observer, const HOSTED: bool> Arena<O, HOSTED> {
         }
         // SAFETY: top leaves room for the fence's two headers.
         let fence = unsafe { Chunk::at(old.span.end) };
-        fence.set_word(HEADER, self.flag | SizeWord::PREV_INUSE);
-        fence.next().set_word(0, self.flag | SizeWord::PREV_INUSE);
+        fence.set_word(HEADER, self.flags());
+        fence.next().set_word(0, self.flags());
         self.put(old, Place::Unsorted)
     }
 

@@ -38,14 +38,14 @@ impl Cache {
     /// The program has given it up.
     #[inline(always)]
     pub unsafe fn push(&mut self, chunk: Chunk, size: usize) -> bool {
-        let (index, (word, key)) = (size / ALIGN, key_of(chunk));
+        let index = size / ALIGN;
         if self.counts[index] == DEPTH || self.bytes + size > self.budget {
             return false;
         }
         // SAFETY: the caller's promise.
         unsafe {
             link(chunk, self.first[index].replace(chunk));
-            word.write(key);
+            put_key(chunk);
         }
         self.counts[index] += 1;
         self.bytes += size;
@@ -69,21 +69,12 @@ impl Cache {
         }
         self.bytes -= size;
         // SAFETY: the block is the cache's.
-        unsafe { key_of(chunk).0.write(0) };
+        unsafe { clear_key(chunk) };
         Ok(Some(chunk))
     }
 
     /// Whether `chunk`, whose header has been checked, is here.
-    #[inline(always)]
     pub fn holds(&self, chunk: Chunk) -> Result<bool, Fault> {
-        let (word, key) = key_of(chunk);
-        // SAFETY: every block has two words. The read is volatile as the program may not have
-        // written them.
-        if unsafe { word.read_volatile() } == key { self.search(chunk) } else { Ok(false) }
-    }
-
-    #[cold]
-    fn search(&self, chunk: Chunk) -> Result<bool, Fault> {
         let index = chunk.size() / ALIGN;
         let Some(mut link) = self.first.get(index).copied() else { return Ok(false) };
         for _ in 0..self.counts[index] {
@@ -94,6 +85,31 @@ impl Cache {
         }
         Ok(link == Some(chunk))
     }
+}
+
+/// # Safety
+/// The program has given `chunk` up.
+#[inline(always)]
+pub(super) unsafe fn put_key(chunk: Chunk) {
+    let (word, key) = key_of(chunk);
+    // SAFETY: the caller's promise.
+    unsafe { word.write(key) };
+}
+
+/// # Safety
+/// As for [`put_key`].
+#[inline(always)]
+pub(super) unsafe fn clear_key(chunk: Chunk) {
+    // SAFETY: the caller's promise.
+    unsafe { key_of(chunk).0.write(0) };
+}
+
+#[inline(always)]
+pub(super) fn has_key(chunk: Chunk) -> bool {
+    let (word, key) = key_of(chunk);
+    // SAFETY: every block has two words. The read is volatile as the program may not have written
+    // them.
+    unsafe { word.read_volatile() == key }
 }
 
 /// Where a chunk's key goes, and what it is.

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //!  allocate:  cache -> spare -> arena -> let go of both, and ask the arena again
-//!  free:      cache, or join the spare, or merge in the arena
+//!  free:      join the spare, or cache, or merge in the arena: in a run of frees, by way of a queue
 //! ```
 //!
 //! The *spare* is one chunk that the arena takes to be in use. Small requests are cut from it and
@@ -10,6 +10,7 @@
 //! left of its hole, or the start of a run of frees in address order.
 
 mod cache;
+mod queue;
 
 use core::alloc::Layout;
 use core::marker::PhantomData;
@@ -17,6 +18,7 @@ use core::mem::{self, MaybeUninit};
 use core::ptr::NonNull;
 
 use self::cache::Cache;
+use self::queue::Queue;
 use crate::address::{Address, Block, Span};
 use crate::arena::Arena;
 use crate::arena::bins::MIN_LARGE;
@@ -30,6 +32,8 @@ use crate::setting::Fit;
 const SHARE: usize = 32;
 /// The cache is emptied when it holds this much, and half as much as the blocks in use.
 const MIN_CACHE: usize = 4 << 10;
+/// A chunk may be larger than it need be by one part in so many.
+const SLACK: usize = 16;
 /// Large requests cannot use the spare, so it stays small.
 const MAX_SPARE: usize = 32 << 10;
 
@@ -52,6 +56,7 @@ const MAX_SPARE: usize = 32 << 10;
 pub struct BufferHeap<'buffer> {
     arena: Arena<(), false>,
     cache: Cache,
+    queue: Queue,
     spare: Span,
     max_spare: usize,
     /// The small chunk that was merged last.
@@ -69,10 +74,10 @@ impl<'buffer> BufferHeap<'buffer> {
 
     /// A heap with no memory yet, as a `static` needs.
     pub const fn empty() -> Self {
-        let (arena, cache) = (Arena::new(), Cache::new());
         Self {
-            arena,
-            cache,
+            arena: Arena::new(),
+            cache: Cache::new(),
+            queue: Queue::new(),
             spare: Span::EMPTY,
             max_spare: 0,
             merged: Span::EMPTY,
@@ -98,7 +103,8 @@ impl<'buffer> BufferHeap<'buffer> {
 
     /// The bytes in blocks and their headers, with six words for each buffer.
     pub fn used(&self) -> usize {
-        self.arena.used() - self.cache.bytes - self.spare.len()
+        let queued: usize = self.queue.chunks().iter().map(|chunk| chunk.len()).sum();
+        self.arena.used() - self.cache.bytes - self.spare.len() - queued
     }
 
     /// A block for `layout`, if there is room.
@@ -127,7 +133,7 @@ impl<'buffer> BufferHeap<'buffer> {
             let chunk = Chunk::of(Block::from(block));
             let span = sound(self.check_in_use(chunk));
             let size = span.end - span.start;
-            if size >= MIN_LARGE || !(self.cache.push(chunk, size) || self.join(span)) {
+            if size >= MIN_LARGE || !(self.join(span) || self.cache.push(chunk, size)) {
                 self.merge(span);
             }
         }
@@ -175,10 +181,15 @@ impl<'buffer> BufferHeap<'buffer> {
     #[inline(always)]
     fn check_in_use(&self, chunk: Chunk) -> Result<Span, Fault> {
         let span = self.arena.check_in_use(chunk)?;
-        if span.end == self.spare.end || self.cache.holds(chunk)? {
+        if span.end == self.spare.end || cache::has_key(chunk) && self.is_waiting(chunk)? {
             return Err(chunk.fault(Misuse::DoubleFree));
         }
         Ok(span)
+    }
+
+    #[cold]
+    fn is_waiting(&self, chunk: Chunk) -> Result<bool, Fault> {
+        Ok(self.queue.chunks().contains(&chunk.span()) || self.cache.holds(chunk)?)
     }
 
     /// The spare's chunk, which exists.
@@ -249,13 +260,53 @@ impl<'buffer> BufferHeap<'buffer> {
             }
         }
         // SAFETY: the caller's promise.
-        sound(unsafe { self.arena.merge(Chunk::at(span.start), Hole::dirty(span)) });
+        unsafe {
+            let chunk = Chunk::at(span.start);
+            if mem::replace(&mut self.queue.is_in_run, self.cache.budget > 0) {
+                self.enqueue(chunk);
+            } else {
+                sound(self.arena.merge(chunk, Hole::dirty(span)));
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`BufferHeap::join`].
+    #[inline(always)]
+    unsafe fn enqueue(&mut self, chunk: Chunk) {
+        // SAFETY: the caller's promise.
+        unsafe { cache::put_key(chunk) };
+        if !self.queue.push(chunk) {
+            self.merge_queue();
+        }
+    }
+
+    #[inline(never)]
+    fn merge_queue(&mut self) {
+        for &span in self.queue.drain() {
+            // SAFETY: it was freed when it entered the queue.
+            unsafe {
+                let chunk = Chunk::at(span.start);
+                cache::clear_key(chunk);
+                sound(self.arena.free_merging(chunk));
+            }
+        }
+    }
+
+    /// Comes before the arena is asked for room.
+    #[inline(always)]
+    fn end_run(&mut self) {
+        self.queue.is_in_run = false;
+        if !self.queue.is_empty() {
+            self.merge_queue();
+        }
     }
 
     /// The usual request. A small one makes the rest of its hole the spare, and a large one keeps a
     /// rest that would be of little use.
     #[inline(never)]
     fn carve(&mut self, size: usize) -> Option<Chunk> {
+        self.end_run();
         self.set_budgets();
         if self.is_thrifty() {
             return self.carve_any(Request::plain(size));
@@ -265,7 +316,7 @@ impl<'buffer> BufferHeap<'buffer> {
         let room = found.map_or_else(half_of_top, |hole| hole.0.size());
         let wanted = Request::plain(match size {
             ..MIN_LARGE => room.min(self.max_spare).max(size),
-            _ if room.wrapping_sub(size) <= size / 16 => room,
+            _ if room.wrapping_sub(size) <= size / SLACK => room,
             _ => size,
         });
         let chunk = match found {
@@ -282,6 +333,7 @@ impl<'buffer> BufferHeap<'buffer> {
 
     #[inline(never)]
     fn carve_aligned(&mut self, request: Request) -> Option<Chunk> {
+        self.end_run();
         self.set_budgets();
         let bins = self.arena.index.bins().filter(|_| !self.is_thrifty());
         match bins.and_then(|bins| bins.sure_fit(request.sure_size())) {
@@ -304,12 +356,23 @@ impl<'buffer> BufferHeap<'buffer> {
     /// `chunk` is in use, and the program has given up what `layout` does not cover.
     #[inline(always)]
     unsafe fn resize(&mut self, chunk: Chunk, layout: Layout) -> bool {
+        let size = chunk::size_for(layout.size());
+        if !chunk.block().address().is_aligned(layout.align()) {
+            return false;
+        }
+        // A block that grows often grows again, so it may keep some room. A sliver may add to that.
+        let room = if self.is_thrifty() { 0 } else { (size / SLACK / ALIGN).saturating_sub(1) };
+        let ample = size + room * ALIGN;
+        if (size..=ample).contains(&chunk.size()) {
+            return true;
+        }
+        self.end_run();
         if self.spare.start == chunk.next().address() {
             self.release_spare();
         }
-        chunk.block().address().is_aligned(layout.align())
-            // SAFETY: the caller's promise.
-            && sound(unsafe { self.arena.resize(chunk, chunk::size_for(layout.size())) })
+        let wanted = if size > chunk.size() { size..=ample } else { size..=size };
+        // SAFETY: the caller's promise.
+        sound(unsafe { self.arena.resize_within(chunk, wanted) })
     }
 
     fn release_spare(&mut self) {
@@ -320,10 +383,11 @@ impl<'buffer> BufferHeap<'buffer> {
         }
     }
 
-    /// Merges the spare and all that is cached. Says whether there was anything.
+    /// Merges the spare and all that is cached or queued. Says whether there was anything.
     #[cold]
     fn flush(&mut self) -> bool {
-        let had_any = !self.spare.is_empty() || self.cache.bytes > 0;
+        let had_any = !self.spare.is_empty() || self.cache.bytes > 0 || !self.queue.is_empty();
+        self.end_run();
         self.release_spare();
         for size in (MIN_CHUNK..MIN_LARGE).step_by(ALIGN) {
             while let Some(chunk) = sound(self.cache.pop(size, ALIGN)) {

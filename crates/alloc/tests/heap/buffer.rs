@@ -320,10 +320,11 @@ fn fault_after(size: usize, misuse: impl FnOnce(&mut BufferHeap, &[NonNull<u8>])
     *outcome.expect_err("the misuse went unnoticed").downcast().unwrap()
 }
 
-/// Runs of these lengths end in the cache, in the arena, in the spare, and in a spare let go.
+/// Runs of these lengths end in the cache, in the spare, in a spare let go, in the queue, and in the
+/// arena.
 #[test]
 fn a_double_free_panics_wherever_the_block_went() {
-    for (size, count) in [(8, 1), (100, 33), (100, 40), (500, 99), (3000, 3)] {
+    for (size, count) in [(8, 1), (100, 33), (100, 40), (500, 99), (3000, 3), (3000, 20)] {
         for (again, is_rising) in (0..count).flat_map(|again| [(again, true), (again, false)]) {
             let fault = fault_after(size, |heap, blocks| {
                 let order = (0..count).map(|turn| if is_rising { turn } else { count - 1 - turn });
