@@ -167,6 +167,17 @@ impl Slab {
             let word = filled.trailing_zeros() as usize;
             let first = self.base + word * 64 * size;
             let mut bits = self.word(word).get();
+            let low = bits.trailing_zeros();
+            if (bits >> low).wrapping_add(1) & bits >> low == 0 {
+                let len = ((bits >> low).trailing_ones() as usize).min(places.len());
+                let (rest, run) = places.split_at(places.len() - len);
+                let mut at = first + low as usize * size;
+                for place in run.iter().rev() {
+                    place.set(at.0);
+                    at = at + size;
+                }
+                (bits, places) = (bits & u64::MAX.unbounded_shl(low + len as u32), rest);
+            }
             while bits != 0
                 && let [rest @ .., place] = places
             {
@@ -187,28 +198,34 @@ impl Slab {
     /// Says how many.
     #[inline(always)]
     pub fn give(self, class: Class, blocks: &[Word]) -> Result<usize, Fault> {
-        let (base, slots) = (self.base, usize::from(self.slots));
-        // The word of the bitmap that is being changed stays in a register.
-        let (mut count, mut word, mut bits) = (0, 0, self.word(0).get());
-        for at in blocks.iter().map(|place| Address(place.get())) {
-            let offset @ ..SLAB = at.0.wrapping_sub(base.0) else { break };
-            let slot = class.divide(offset);
+        let (size, slots) = (class.slot_size(), usize::from(self.slots));
+        let address = |number: usize| blocks.get(number).map(|place| Address(place.get()));
+        let mut count = 0;
+        while let Some(at) = address(count)
+            && let offset @ ..SLAB = at.0.wrapping_sub(self.base.0)
+        {
+            let (slot, word) = (class.divide(offset), class.divide(offset) / 64);
             if slot >= slots {
                 return Err(Fault { misuse: Misuse::InvalidPointer, at });
             }
-            if count == 0 || slot / 64 != word {
-                self.word(word).set(bits);
-                word = slot / 64;
-                bits = self.word(word).get();
-                self.filled.set(self.filled.get() | 1 << word);
+            // The word of the bitmap stays in a register while blocks of its slots follow.
+            let covered =
+                Span::at(self.base + word * 64 * size, (slots - word * 64).min(64) * size);
+            let mut bits = self.word(word).get();
+            while let Some(at) = address(count)
+                && let offset = at.0.wrapping_sub(covered.start.0)
+                && offset < covered.len()
+            {
+                let bit = 1_u64.wrapping_shl(class.divide(offset) as u32);
+                if bits & bit != 0 {
+                    return Err(Fault { misuse: Misuse::DoubleFree, at });
+                }
+                bits |= bit;
+                count += 1;
             }
-            if bits >> (slot % 64) & 1 != 0 {
-                return Err(Fault { misuse: Misuse::DoubleFree, at });
-            }
-            bits |= 1 << (slot % 64);
-            count += 1;
+            self.word(word).set(bits);
+            self.filled.set(self.filled.get() | 1 << word);
         }
-        self.word(word).set(bits);
         self.free.set(self.free.get() + count as u16);
         Ok(count)
     }
