@@ -14,6 +14,8 @@ const SHARED_BUDGET: usize = 4 << 20;
 /// One thread's share lies within these.
 const MIN_BUDGET: usize = 512 << 10;
 const MAX_BUDGET: usize = 8 << 20;
+/// Where blocks change hands all the time, returning strays is in vain. This bounds its cost.
+const STRAYS_PER_TURN: usize = 4;
 /// Arrays start with room for this many blocks, and double.
 const MIN_ROOM: usize = 15;
 
@@ -41,11 +43,15 @@ impl<S: System, O: Observer> Heap<S, O> {
     /// Empties the next stack in turn if it holds slots of another arena. A thread that went on
     /// using those would share cache lines with their neighbours' thread for good.
     pub(super) fn return_strays(&self, tcache: &Tcache) {
+        if let Some(left) = tcache.turns_off.get().checked_sub(1) {
+            return tcache.turns_off.set(left);
+        }
         let number = tcache.turn.replace(tcache.turn.get() % SLOT_CLASSES as u8 + 1);
         let Some(class) = Class::slot_numbered(number) else { return };
         let blocks = tcache.stack(class).blocks();
         let owner = blocks.last().and_then(|newest| self.page_map.slab(block_in(newest).address()));
         if owner.is_some_and(|(_, number)| number != tcache.arena.get()) {
+            tcache.turns_off.set((blocks.len() / STRAYS_PER_TURN) as u16);
             self.flush(tcache, class, blocks.len(), Call::Free);
         }
     }

@@ -86,6 +86,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         tcache.tid.set(tid);
         tcache.epoch.set(self.epoch());
         tcache.countdown.set(0);
+        tcache.turns_off.set(0);
         threads.users[usize::from(number)] += 1;
         self.thread_count.set(self.thread_count.get() + 1);
         Some(tcache)

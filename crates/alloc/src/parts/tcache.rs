@@ -48,6 +48,8 @@ pub struct Tcache {
     pub(crate) home: Cell<u8>,
     /// The number of the class of slots that is to be searched for strays next.
     pub(crate) turn: Cell<u8>,
+    /// How many turns that search still skips.
+    pub(crate) turns_off: Cell<u16>,
     /// The owner's thread id, for inspectors.
     pub(crate) tid: Cell<i32>,
     /// When the epoch in which the thread last looked at the clock ends.
@@ -76,6 +78,7 @@ impl Tcache {
             arena: Cell::new(0),
             home: Cell::new(0),
             turn: Cell::new(0),
+            turns_off: Cell::new(0),
             tid: Cell::new(0),
             epoch: Cell::new(0),
             reserved: Cell::new(0),
