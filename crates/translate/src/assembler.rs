@@ -213,6 +213,20 @@ impl Area {
         self.lea(RSP, Memory::at(RSP, bytes));
     }
 
+    pub fn push_scratch(&mut self) {
+        self.push([0x41, 0x50 | SCRATCH.0 & 7]);
+    }
+
+    pub fn pop_scratch(&mut self) {
+        self.push([0x41, 0x58 | SCRATCH.0 & 7]);
+    }
+
+    /// Clears the bits that are not in `mask`.
+    pub fn keep_bits(&mut self, register: Reg, mask: u32) {
+        self.op(Width::Dword, [0x81], Arithmetic::And as u8, register);
+        self.push(mask);
+    }
+
     pub fn arithmetic(&mut self, operation: Arithmetic, to: Reg, from: impl Into<Operand>) {
         self.op(Width::Qword, [(operation as u8) << 3 | 3], to.0, from);
     }
@@ -296,9 +310,9 @@ impl Area {
         link.point_to(self.here());
     }
 
-    /// Pads, so that links at these distances from here can be changed while threads run them.
-    pub fn align_links(&mut self, distances: &[u32]) {
-        while !distances.iter().all(|&distance| Link(self.here() + distance).is_atomic()) {
+    /// Pads, so that a link at this distance from here can be changed while threads run it.
+    pub fn align_link(&mut self, distance: u32) {
+        if !Link(self.here() + distance).is_atomic() {
             self.push([0x0f_u8, 0x1f, 0x00]);
         }
     }

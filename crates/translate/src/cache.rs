@@ -16,13 +16,14 @@ use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 const MIB: u32 = 1 << 20;
 const HUGE_PAGE: u32 = 2 * MIB;
-/// An area starts with this much in small pages, which is all that a short program touches.
-const SMALL_START: u32 = MIB / 4;
 /// More than the translation of one trace can take from any area.
 const RESERVE: u32 = MIB;
 
-pub const TABLES_SIZE: u32 = HUGE_PAGE;
-const AREA_SIZES: [u32; 4] = [192 * MIB, 96 * MIB, 224 * MIB, 24 * MIB];
+pub const TABLES_SIZE: u32 = 7 * MIB / 8;
+/// The code starts in the tables' huge page.
+const CODE_SIZE: u32 = 192 * MIB - TABLES_SIZE;
+pub const STUBS_SIZE: u32 = 48 * MIB;
+const AREA_SIZES: [u32; 4] = [CODE_SIZE, STUBS_SIZE, 224 * MIB, 24 * MIB];
 const SIZE: u32 = TABLES_SIZE + AREA_SIZES[0] + AREA_SIZES[1] + AREA_SIZES[2] + AREA_SIZES[3];
 
 static START: AtomicU32 = AtomicU32::new(0);
@@ -46,7 +47,7 @@ impl CacheAddress {
     }
 
     pub fn is_code(self) -> bool {
-        self.get() < span().start + u64::from(TABLES_SIZE + AREA_SIZES[0])
+        self.get() < span().start + u64::from(TABLES_SIZE + CODE_SIZE)
     }
 
     pub fn get(self) -> u64 {
@@ -118,6 +119,11 @@ impl Area {
         self.next
     }
 
+    /// The byte that was written last.
+    pub fn last_byte(&self) -> CacheAddress {
+        CacheAddress(self.next.0 - 1)
+    }
+
     #[inline]
     pub fn push<T>(&mut self, value: T) {
         self.push_part(value, size_of::<T>());
@@ -160,11 +166,12 @@ impl Cache {
             // SAFETY: the advice changes no contents. Without huge pages the cache is only slower.
             let _ = unsafe { mm::madvise(start.as_ptr(), size as usize, Advice::LinuxHugepage) };
         };
-        use_huge_pages(tables, TABLES_SIZE);
+        use_huge_pages(tables, TABLES_SIZE + CODE_SIZE);
         let mut end = tables + TABLES_SIZE;
         let [code, stubs, marks, recoveries] = AREA_SIZES.map(|size| {
+            // Most programs need much less than a huge page of each of the other areas.
             use_huge_pages(end + HUGE_PAGE, size - HUGE_PAGE);
-            let next = end + (HUGE_PAGE - SMALL_START);
+            let next = end;
             end = end + size;
             Area { next, end }
         });

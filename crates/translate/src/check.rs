@@ -14,10 +14,10 @@
 use crate::assembler::{Arithmetic, Memory, NOT_ZERO, SCRATCH};
 use crate::cache::CacheAddress;
 use crate::emit::Emitter;
+use crate::exits::Exit;
 use crate::marks::Place;
 use crate::plan::{Check, Member, Shape};
 use crate::shadow::OFFSET;
-use crate::translator::Exit;
 
 /// The exact test of a check, once some thread has needed it.
 #[derive(Clone)]

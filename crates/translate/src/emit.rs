@@ -1,13 +1,4 @@
 //! Writes the translation of a trace: its checks, its instructions and its branches.
-//!
-//! ```text
-//! call f     push <the program's return address>
-//!            call f'            ; f' drops this return address at once
-//!            <guard>            ; where the processor expects the return
-//!
-//! ret        push [returns + 8 * low bits of [rsp]]
-//!            ret
-//! ```
 
 use alloc::vec::Vec;
 
@@ -15,17 +6,27 @@ use iced_x86::{Instruction, OpKind, Register};
 
 use crate::Pc;
 use crate::assembler::{Arithmetic, Memory, NOT_ZERO, RAX, RBP, RCX, RSP, Reg, SCRATCH, Width};
-use crate::cache::{Area, CacheAddress, Link};
+use crate::cache::{Area, Cache, CacheAddress, Link};
+use crate::calls::CallGuard;
 use crate::check::Site;
+use crate::exits::{Exit, Exits};
 use crate::mappings::{Entries, Entry};
 use crate::marks::{Mark, Marks, Place};
 use crate::plan::{Check, Member};
 use crate::relocate::Encoded;
-use crate::syscall;
+use crate::{gate, syscall};
 use crate::tables::{Table, Tables, emit_guard};
 use crate::thread::slot;
 use crate::trace::{Flow, Step, Text, Trace};
-use crate::translator::{Exit, Exits, Target};
+
+/// An entry that a branch wants.
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    pub entry: Entry,
+    pub pc: Pc,
+    /// Whether `rbp` is a frame pointer there.
+    pub framed: bool,
+}
 
 pub struct Emitter {
     pub code: Area,
@@ -43,9 +44,39 @@ pub struct Emitter {
     /// The direct branches and the entries of the code that is being written.
     pub branches: Vec<(Link, Target)>,
     pub entries: Vec<(Entry, Pc, CacheAddress)>,
+    pub call_guards: Vec<CallGuard>,
 }
 
 impl Emitter {
+    /// Starts the cache with the code that all translations share.
+    pub fn new(Cache { tables, mut code, stubs, marks, recoveries }: Cache) -> Self {
+        let mut exits = Exits::new(stubs, gate::emit(&mut code));
+        let tables = Tables::new(tables, |table| {
+            let miss = code.here();
+            if table == Table::Jumps {
+                code.store(slot!(target), SCRATCH);
+            }
+            code.jump().point_to(exits.add(Exit::Miss(table)));
+            miss
+        });
+        let mut emitter = Self {
+            code,
+            marks: Marks { marks, recoveries },
+            tables,
+            exits,
+            sites: Vec::with_capacity(Exits::MOST),
+            members: Vec::with_capacity(Exits::MOST),
+            scratch_is_loaded: false,
+            is_conventional: true,
+            copied_up_to: None,
+            branches: Vec::new(),
+            entries: Vec::new(),
+            call_guards: Vec::new(),
+        };
+        emitter.define_look_up();
+        emitter
+    }
+
     pub fn mark_here(&self, place: Place, pc: Pc) -> Mark {
         Mark { start: self.code.here(), place, pushed: 0, spilled: None, pc }
     }
@@ -55,7 +86,7 @@ impl Emitter {
     }
 
     /// Marks code that has a word of its own on the stack.
-    fn mark_pushed(&mut self, place: Place, pc: Pc) {
+    pub fn mark_pushed(&mut self, place: Place, pc: Pc) {
         self.marks.push(Mark { pushed: 8, ..self.mark_here(place, pc) });
     }
 
@@ -67,14 +98,13 @@ impl Emitter {
     /// other into the body.
     pub fn entry(&mut self, entry: Entry, pc: Pc) {
         if let Entry::Guard(table) = entry {
-            self.code.align_links(&[table.link_distance()]);
+            self.code.align_link(table.link_distance());
         }
         self.entries.push((entry, pc, self.code.here()));
         self.scratch_is_loaded = false;
         let Entry::Guard(table) = entry else {
             if entry == Entry::Callee {
-                self.mark_pushed(Place::Before, pc);
-                self.code.drop_from_stack(8);
+                self.callee(pc);
             }
             return;
         };
@@ -87,7 +117,7 @@ impl Emitter {
         }
         emit_guard(&mut self.code, table, pc);
         match table {
-            Table::Returns => self.code.drop_from_stack(8),
+            Table::Returns => self.code.pop_scratch(),
             Table::Calls => {}
             Table::Jumps => self.code.unspill(RCX),
         }
@@ -138,7 +168,7 @@ impl Emitter {
             Flow::ShortBranch(target) => {
                 self.mark(Place::Unknown, step.pc());
                 let length = encoded.len() as u32;
-                self.code.align_links(&[length + 3]);
+                self.code.align_link(length + 3);
                 self.append(encoded.with_last(2));
                 self.direct([0xeb, 5, 0xe9], Entry::Body, target, step);
             }
@@ -152,32 +182,19 @@ impl Emitter {
                 self.code.lea(RCX, Memory::at(RCX, -1));
                 self.direct([0x0f, 0x80 | condition.0], Entry::Body, step.pc(), step);
             }
-            Flow::Call(target) if !self.is_conventional => {
-                self.push_return_address(step);
-                self.direct([0xe9], Entry::Body, target, step);
-            }
-            Flow::Return if !self.is_conventional => {
-                self.code.load(SCRATCH, Memory::at(RSP, 0));
-                self.code.drop_from_stack(step.instruction.stack_pointer_increment());
-                self.mark(Place::Jumped, Pc(0));
-                self.indirect_jump();
-            }
-            Flow::Call(target) => {
-                self.push_return_address(step);
-                self.code.align_links(&[1, 5 + Table::Returns.link_distance()]);
-                self.direct([0xe8], Entry::Callee, target, step);
-                self.entry(Entry::Guard(Table::Returns), step.next_pc());
-            }
+            Flow::Call(target) => self.direct_call(step, target),
             Flow::CallThrough(word) => {
+                self.push_return_address(step);
                 self.load_word_at(word);
                 self.indirect_call(step);
             }
             Flow::IndirectCall => {
-                self.load_target(&step.instruction);
+                self.push_return_address(step);
+                self.load_target(&step.instruction, 8);
                 self.indirect_call(step);
             }
             Flow::IndirectJump => {
-                self.load_target(&step.instruction);
+                self.load_target(&step.instruction, 0);
                 self.indirect_jump();
             }
             Flow::Return => self.ret(step.instruction.stack_pointer_increment() - 8),
@@ -185,29 +202,15 @@ impl Emitter {
         }
     }
 
-    fn direct<const N: usize>(&mut self, opcode: [u8; N], entry: Entry, pc: Pc, step: &Step) {
-        self.code.align_links(&[N as u32]);
+    pub fn direct<const N: usize>(&mut self, opcode: [u8; N], entry: Entry, pc: Pc, step: &Step) {
+        self.code.align_link(N as u32);
         let framed = step.framed && !step.flow.is_call();
         self.branches.push((self.code.branch(opcode), Target { entry, pc, framed }));
     }
 
     pub fn jump_to(&mut self, target: Target) {
-        self.code.align_links(&[1]);
+        self.code.align_link(1);
         self.branches.push((self.code.jump(), target));
-    }
-
-    fn push_return_address(&mut self, step: &Step) {
-        match i32::try_from(step.next_pc().0) {
-            Ok(address) => {
-                self.code.push(0x68_u8);
-                self.code.push(address);
-            }
-            Err(_) => {
-                self.code.set(SCRATCH, step.next_pc().0);
-                self.code.push([0x41, 0x50 | SCRATCH.0 & 7]);
-            }
-        }
-        self.mark_pushed(Place::Before, step.pc());
     }
 
     fn load_word_at(&mut self, address: u64) {
@@ -215,22 +218,26 @@ impl Emitter {
         self.code.load(SCRATCH, Memory::at(SCRATCH, 0));
     }
 
-    /// Loads the target of an indirect branch into the scratch register.
-    fn load_target(&mut self, instruction: &Instruction) {
+    /// Loads the target of an indirect branch into the scratch register. The stack has `pushed` bytes
+    /// more than the instruction expects.
+    fn load_target(&mut self, instruction: &Instruction, pushed: i32) {
         if instruction.op0_kind() == OpKind::Register {
             return match Reg::of(instruction.op0_register()).expect("a register") {
                 SCRATCH => self.code.unspill(SCRATCH),
+                RSP => self.code.lea(SCRATCH, Memory::at(RSP, pushed)),
                 register => self.code.load(SCRATCH, register),
             };
         }
         if instruction.memory_base() == Register::RIP {
             return self.load_word_at(instruction.memory_displacement64());
         }
+        let base = Reg::of(instruction.memory_base());
+        let shift = if base == Some(RSP) { pushed } else { 0 };
         let memory = Memory {
-            base: Reg::of(instruction.memory_base()),
+            base,
             index: Reg::of(instruction.memory_index()),
             scale: instruction.memory_index_scale() as u8,
-            displacement: instruction.memory_displacement32() as i32,
+            displacement: (instruction.memory_displacement32() as i32).wrapping_add(shift),
         };
         if memory.registers() & SCRATCH.bit() != 0 {
             self.code.unspill(SCRATCH);
@@ -246,42 +253,12 @@ impl Emitter {
         self.code.load(SCRATCH, memory);
     }
 
-    fn indirect_call(&mut self, step: &Step) {
-        const CALL_LENGTH: u32 = 8;
-        self.code.store(slot!(target), SCRATCH);
-        self.push_return_address(step);
-        if !self.is_conventional {
-            self.code.load(SCRATCH, slot!(target));
-            return self.indirect_jump();
-        }
-        self.code.load_word(SCRATCH, slot!(target));
-        self.code.align_links(&[CALL_LENGTH + Table::Returns.link_distance()]);
-        self.code.op(Width::Dword, [0xff], 2, self.tables.operand(Table::Calls, SCRATCH));
-        self.entry(Entry::Guard(Table::Returns), step.next_pc());
-    }
-
     /// Goes to the address in the scratch register.
     pub fn indirect_jump(&mut self) {
         self.code.spill(RCX);
         self.marks.push(Mark { spilled: Some(RCX), ..self.mark_here(Place::Jumped, Pc(0)) });
-        self.code.load_word(RCX, SCRATCH);
-        self.code.jump_through(self.tables.operand(Table::Jumps, RCX));
-    }
-
-    /// Returns, and drops `arguments` more bytes from the stack.
-    pub fn ret(&mut self, arguments: i32) {
-        if arguments > 0 {
-            self.code.load(SCRATCH, Memory::at(RSP, 0));
-            self.code.store(Memory::at(RSP, arguments).into(), SCRATCH);
-            self.code.drop_from_stack(arguments);
-            self.mark_pushed(Place::Returned, Pc(0));
-        }
-        self.code.op(Width::Dword, [0x8b], SCRATCH.0, Memory::at(RSP, 0));
-        self.code.op(Width::Dword, [0x81], Arithmetic::And as u8, SCRATCH);
-        self.code.push(Table::Returns.mask());
-        self.code.op(Width::Dword, [0xff], 6, self.tables.operand(Table::Returns, SCRATCH)); // push
-        self.marks.push(Mark { pushed: 16, ..self.mark_here(Place::Returned, Pc(0)) });
-        self.code.push(0xc3_u8);
+        let entry = self.tables.select(&mut self.code, Table::Jumps);
+        self.code.jump_through(entry);
     }
 
     /// `syscall` destroys `rcx` and `r11` anyway.
@@ -331,9 +308,10 @@ impl Emitter {
             let is_new = entries.add(entry, pc, address);
             is_new && matches!(entry, Entry::Guard(_))
         });
-        for (link, target) in self.branches.drain(..) {
-            let known = entries.get(target.entry, target.pc);
-            link.point_to(known.unwrap_or_else(|| self.exits.add(Exit::Branch { link, target })));
+        entries.call_guards.append(&mut self.call_guards);
+        for (link, Target { entry, pc, framed }) in self.branches.drain(..) {
+            let exit = || self.exits.add(Exit::Branch { link, entry, pc, framed });
+            link.point_to(entries.get(entry, pc).unwrap_or_else(exit));
         }
         for (entry, pc, guard) in self.entries.drain(..) {
             if let Entry::Guard(table) = entry {

@@ -15,11 +15,11 @@ use crate::assembler::{
 use crate::cache::{Area, CacheAddress, Link};
 use crate::check::{Site, cover};
 use crate::emit::Emitter;
+use crate::exits::Exit;
 use crate::marks::Place;
 use crate::plan::{Check, Member, Shape};
 use crate::shadow::{ADDRESS_BITS, OFFSET};
 use crate::thread::{State, slot, slot_at, spill_slot};
-use crate::translator::Exit;
 
 const BORROWED: [Reg; 3] = [RAX, RCX, RDX];
 

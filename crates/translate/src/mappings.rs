@@ -3,9 +3,10 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use hashbrown::HashMap;
+use hashbrown::HashTable;
 
 use crate::cache::CacheAddress;
+use crate::calls::CallGuard;
 use crate::tables::{Table, Tables};
 use crate::{Client, Mapping, Pc};
 
@@ -17,7 +18,7 @@ const LONGEST: u64 = 15;
 pub enum Entry {
     /// For a direct jump.
     Body,
-    /// For a direct call. It drops the cache's return address, which is there for the predictor.
+    /// For a direct call. It takes the cache's return address off the stack.
     Callee,
     /// For an indirect branch.
     Guard(Table),
@@ -25,7 +26,10 @@ pub enum Entry {
 
 /// The entries of one mapping.
 #[derive(Default)]
-pub struct Entries(HashMap<u64, CacheAddress>);
+pub struct Entries {
+    addresses: HashTable<(u64, CacheAddress)>,
+    pub call_guards: Vec<CallGuard>,
+}
 
 impl Entries {
     fn key(entry: Entry, pc: Pc) -> u64 {
@@ -37,22 +41,34 @@ impl Entries {
             }
     }
 
+    /// Every instruction that is decoded is looked up, so neighbours get neighbouring places. The
+    /// table takes the place from the low bits, and a tag from the high ones.
+    fn hash(key: u64) -> u64 {
+        const FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
+        let (line, part) = (key >> 9, key >> 5 & 15);
+        key.wrapping_mul(FACTOR) >> 40 << 40 | ((line.wrapping_mul(FACTOR) >> 32) + part)
+    }
+
     #[inline]
     pub fn get(&self, entry: Entry, pc: Pc) -> Option<CacheAddress> {
-        self.0.get(&Self::key(entry, pc)).copied()
+        let key = Self::key(entry, pc);
+        self.addresses.find(Self::hash(key), |it| it.0 == key).map(|it| it.1)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.addresses.is_empty()
     }
 
     /// Adds an entry unless there is one, and says whether it did.
     pub fn add(&mut self, entry: Entry, pc: Pc, address: CacheAddress) -> bool {
-        self.0.try_insert(Self::key(entry, pc), address).is_ok()
+        let key = Self::key(entry, pc);
+        let place = self.addresses.entry(Self::hash(key), |it| it.0 == key, |it| Self::hash(it.0));
+        place.or_insert((key, address)).get().1 == address
     }
 
     fn clear(&mut self, tables: &Tables) {
-        for (key, guard) in self.0.drain() {
+        self.call_guards.drain(..).for_each(CallGuard::close);
+        for (key, guard) in self.addresses.drain() {
             if let Some(&table) = Table::ALL.get(key as usize & 7) {
                 tables.remove(table, Pc(key >> 3), guard);
             }

@@ -1,4 +1,4 @@
-//! How returns, indirect calls and indirect jumps find the translation of their target.
+//! How indirect calls, indirect jumps and unexpected returns find the translation of their target.
 //!
 //! ```text
 //! table[low bits of the target] ──▶ guard ──▶ guard ──▶ exit to the gate
@@ -13,7 +13,7 @@ use core::slice;
 use core::sync::atomic::{AtomicU64, Ordering};
 
 use crate::Pc;
-use crate::assembler::{Arithmetic, Memory, NOT_ZERO, RCX, RSP, Reg, SCRATCH};
+use crate::assembler::{Arithmetic, Memory, NOT_ZERO, RCX, RSP, SCRATCH};
 use crate::cache::{Area, CacheAddress, Link, TABLES_SIZE};
 use crate::thread::slot;
 
@@ -31,16 +31,21 @@ pub enum Table {
 impl Table {
     pub const ALL: [Self; 3] = [Self::Returns, Self::Calls, Self::Jumps];
 
-    /// Its first entry and their number. Programs have many more calls than other targets.
+    /// Its first entry and their number.
     const fn extent(self) -> (u32, u32) {
         match self {
-            Self::Returns => (0, 1 << 17),
-            Self::Calls => (2 << 16, 1 << 16),
-            Self::Jumps => (3 << 16, 1 << 16),
+            Self::Jumps => (0, 1 << 16),
+            Self::Calls => (2 << 15, 1 << 15),
+            Self::Returns => (3 << 15, 1 << 14),
         }
     }
 
-    pub fn mask(self) -> u32 {
+    /// How many of the target's lowest bits are passed over. Most functions start at a multiple of 16.
+    fn shift(self) -> u8 {
+        if self == Self::Calls { 4 } else { 0 }
+    }
+
+    fn mask(self) -> u32 {
         self.extent().1 - 1
     }
 
@@ -54,7 +59,7 @@ impl Table {
     }
 }
 
-const _: () = assert!((Table::Jumps.extent().0 + Table::Jumps.extent().1) * 8 <= TABLES_SIZE);
+const _: () = assert!((Table::Returns.extent().0 + Table::Returns.extent().1) * 8 <= TABLES_SIZE);
 
 pub struct Tables(CacheAddress);
 
@@ -74,16 +79,23 @@ impl Tables {
         self.0 + table.extent().0 * 8
     }
 
-    /// The entry that `index` selects.
-    pub fn operand(&self, table: Table, index: Reg) -> Memory {
-        Memory::element(self.start(table), index, 8)
+    /// Emits the choice of an entry for the target in the scratch register, and returns that entry.
+    pub fn select(&self, code: &mut Area, table: Table) -> Memory {
+        if table == Table::Jumps {
+            code.load_word(RCX, SCRATCH);
+            return Memory::element(self.start(table), RCX, 8);
+        }
+        if table.shift() > 0 {
+            code.shift_right(SCRATCH, table.shift());
+        }
+        code.keep_bits(SCRATCH, table.mask());
+        Memory::element(self.start(table), SCRATCH, 8)
     }
 
     fn entry(&self, table: Table, pc: Pc) -> &AtomicU64 {
+        let index = pc.0 as u32 >> table.shift() & table.mask();
         // SAFETY: the mask keeps the index inside the table.
-        unsafe {
-            AtomicU64::from_ptr((self.start(table) + (pc.0 as u32 & table.mask()) * 8).as_ptr())
-        }
+        unsafe { AtomicU64::from_ptr((self.start(table) + index * 8).as_ptr()) }
     }
 
     fn first_guard(&self, table: Table, pc: Pc) -> CacheAddress {
@@ -109,8 +121,8 @@ impl Tables {
     }
 }
 
-/// Emits the comparison of a guard for `pc`, and returns its link.
-pub fn emit_guard(code: &mut Area, table: Table, pc: Pc) -> Link {
+/// Emits the comparison of a guard for `pc`.
+pub fn emit_guard(code: &mut Area, table: Table, pc: Pc) {
     let guard = code.here();
     let link = if table == Table::Jumps {
         code.set_wide(RCX, pc.0.wrapping_neg());
@@ -123,5 +135,4 @@ pub fn emit_guard(code: &mut Area, table: Table, pc: Pc) -> Link {
         code.jump_if(NOT_ZERO)
     };
     debug_assert_eq!(link.0, guard + table.link_distance());
-    link
 }

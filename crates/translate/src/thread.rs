@@ -15,7 +15,7 @@ pub struct State {
     pub registers: [u64; 16],
     /// Its flags meanwhile, as `lahf; seto al` leave them.
     pub arithmetic_flags: u64,
-    /// Where an indirect call goes.
+    /// Where an indirect call goes, or an indirect jump that no guard has taken.
     pub target: u64,
     /// The program's flags, during an exact test.
     pub flags: u64,
@@ -24,8 +24,7 @@ pub struct State {
     pub offending: u64,
     /// The indices of a gather or scatter.
     pub indices: [u64; 8],
-    /// The number of the exit that led to the gate, and where to go on afterwards.
-    pub exit: u64,
+    /// Where to go on after the gate.
     pub resume: u64,
     /// The program's signal mask, while the thread is in the gate.
     pub signal_mask: u64,
@@ -42,18 +41,26 @@ global_asm!(
     size = const size_of::<State>(),
 );
 
-/// The state's distance from the thread pointer, which is the same in every thread.
+/// A thread-local variable's distance from the thread pointer, which is the same in every thread.
+macro_rules! offset_of_variable {
+    ($name:literal) => {{
+        let offset: i64;
+        // SAFETY: this reads an entry of the global offset table, which the loader has filled.
+        unsafe {
+            core::arch::asm!(
+                concat!("mov {}, qword ptr [rip + ", $name, "@GOTTPOFF]"),
+                out(reg) offset,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+        }
+        offset as i32
+    }};
+}
+pub(crate) use offset_of_variable;
+
+/// That of the state.
 pub fn offset() -> i32 {
-    let offset: i64;
-    // SAFETY: this reads an entry of the global offset table, which the loader has filled.
-    unsafe {
-        asm!(
-            "mov {}, qword ptr [rip + clearheap_translate_state@GOTTPOFF]",
-            out(reg) offset,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-    }
-    offset as i32
+    offset_of_variable!("clearheap_translate_state")
 }
 
 /// This thread's state.

@@ -192,7 +192,7 @@ impl Trace {
                 reads: 0,
                 writes: 0,
                 displacement_offset: 0,
-                // A return can be predicted only if its call has one translation.
+                // A trace that starts in the middle of this one then repeats only a little of it.
                 is_label: flow.is_call() || matches!(flow, Flow::Repeat(_)),
                 framed,
             };

@@ -2,73 +2,20 @@
 
 use alloc::vec::Vec;
 
-use crate::assembler::{RAX, RCX, RSP, SCRATCH, Width};
-use crate::cache::{Area, Cache, CacheAddress, Link};
+use crate::assembler::{RAX, RCX, RSP, SCRATCH};
+use crate::cache::{Cache, CacheAddress};
 use crate::check::Site;
-use crate::emit::Emitter;
+use crate::emit::{Emitter, Target};
+use crate::exits::Exit;
 use crate::flags::Liveness;
 use crate::mappings::{Entry, Known, Mappings};
-use crate::marks::{Marks, Place};
+use crate::marks::Place;
 use crate::plan::{self, Check, Shape};
 use crate::syscall::Outcome;
-use crate::tables::{Table, Tables};
-use crate::thread::{State, slot};
+use crate::tables::Table;
+use crate::thread::State;
 use crate::trace::{Text, Trace};
-use crate::{Access, Client, Escape, Pc, Registers, Shadow, Substitute, gate, native};
-
-/// An entry that a branch wants.
-#[derive(Clone, Copy, Debug)]
-pub struct Target {
-    pub entry: Entry,
-    pub pc: Pc,
-    /// Whether `rbp` is a frame pointer there.
-    pub framed: bool,
-}
-
-/// Why translated code comes to the gate.
-#[derive(Clone, Copy, Debug)]
-pub enum Exit {
-    /// A direct branch is taken for the first time.
-    Branch { link: Link, target: Target },
-    /// No guard took an indirect branch.
-    Miss(Table),
-    /// The volatile code at `pc` is not what `start` was translated from.
-    Changed { pc: Pc, start: CacheAddress },
-    /// A quick test has failed for the first time.
-    Suspect { site: u32 },
-    /// An exact test has failed.
-    Offence { site: u32, resume: CacheAddress },
-    /// The filter has chosen the system call at `call`.
-    SystemCall { pc: Pc, call: CacheAddress, length: u8 },
-}
-
-/// Each exit has a stub, which notes its number and jumps to the gate.
-pub struct Exits {
-    list: Vec<Exit>,
-    stubs: Area,
-    first_stub: CacheAddress,
-    gate: CacheAddress,
-}
-
-impl Exits {
-    /// A multiple of 8, so that a stub can be redirected.
-    const STUB_SIZE: u32 = 24;
-
-    pub fn add(&mut self, exit: Exit) -> CacheAddress {
-        let stub = self.stubs.here();
-        self.stubs.op(Width::Dword, [0xc7], 0, slot!(exit));
-        self.stubs.push(self.list.len() as u32);
-        self.stubs.jump().point_to(self.gate);
-        self.stubs.align(8);
-        debug_assert_eq!(self.stubs.here(), stub + Self::STUB_SIZE);
-        self.list.push(exit);
-        stub
-    }
-
-    fn stub(&self, number: u32) -> CacheAddress {
-        self.first_stub + number * Self::STUB_SIZE
-    }
-}
+use crate::{Access, Client, Escape, Pc, Registers, Shadow, Substitute, native};
 
 /// The ways into the cache from native code.
 #[derive(Clone, Copy)]
@@ -99,22 +46,7 @@ impl Translator {
         cache: Cache,
         substitutes: &[Substitute],
     ) -> Self {
-        let Cache { tables, mut code, stubs, marks, recoveries } = cache;
-        let gate = gate::emit(&mut code);
-        let mut exits = Exits { list: Vec::new(), first_stub: stubs.here(), stubs, gate };
-        let mut emitter = Emitter {
-            code,
-            marks: Marks { marks, recoveries },
-            tables: Tables::new(tables, |table| exits.add(Exit::Miss(table))),
-            exits,
-            sites: Vec::new(),
-            members: Vec::new(),
-            scratch_is_loaded: false,
-            is_conventional: true,
-            copied_up_to: None,
-            branches: Vec::new(),
-            entries: Vec::new(),
-        };
+        let mut emitter = Emitter::new(cache);
         let ret = emitter.code.here();
         emitter.ret(0);
         let jump = emitter.code.here();
@@ -136,9 +68,10 @@ impl Translator {
 
     /// Serves the exit that the thread has taken, and returns where it goes on.
     pub fn serve(&mut self, state: &mut State, is_backwards: bool) -> u64 {
-        let number = state.exit as u32;
-        let (target, found) = match self.emitter.exits.list[number as usize] {
-            Exit::Branch { link, target } => {
+        let number = state.registers[SCRATCH.number()] as u32;
+        let (target, found) = match self.emitter.exits.get(number) {
+            Exit::Branch { link, entry, pc, framed } => {
+                let target = Target { entry, pc, framed };
                 (target, self.find(target).inspect(|&found| link.point_to(found)))
             }
             Exit::Miss(table) => {
@@ -147,9 +80,9 @@ impl Translator {
                     Table::Returns => unsafe {
                         (state.registers[RSP.number()] as *const u64).read_unaligned()
                     },
-                    Table::Calls => state.target,
-                    Table::Jumps => state.registers[SCRATCH.number()],
+                    Table::Calls | Table::Jumps => state.target,
                 });
+                state.registers[SCRATCH.number()] = pc.0;
                 let target = Target { entry: Entry::Guard(table), pc, framed: false };
                 (target, self.find(target))
             }
@@ -162,7 +95,7 @@ impl Translator {
             }
             Exit::Suspect { site } if self.emitter.has_room() => {
                 let test = self.emitter.exact_test(site);
-                self.emitter.exits.stub(number).redirect(test);
+                self.emitter.exits.link(number).point_to(test);
                 return test.get();
             }
             Exit::Suspect { site } => {
@@ -330,7 +263,7 @@ impl Emitter {
     }
 
     fn has_room(&self) -> bool {
-        self.code.has_room() && self.exits.stubs.has_room() && self.marks.has_room()
+        self.code.has_room() && self.exits.has_room() && self.marks.has_room()
     }
 }
 
