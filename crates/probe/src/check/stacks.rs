@@ -20,7 +20,7 @@ use clearheap_wire::{CodeAddress, MAX_DEPTH};
 use super::memory::{Stock, Table, mix};
 use super::settings;
 use crate::modules::{self, Generation, Module};
-use crate::unwind::{Registers, Unwinder};
+use crate::unwind::{Memo, Recalled, Registers, Stack, Unwinder};
 
 /// A stack, with the function that was called from it. It is the place of its header in the store.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -75,7 +75,47 @@ pub fn lock() -> &'static RawLock {
 }
 
 /// One thread's way to the store. All zeroes are a fresh one.
+#[repr(C)]
 pub struct Tracer {
+    namer: Namer,
+    unwinder: Unwinder,
+    /// For each of the memo's ids, its stack and the function that was called.
+    recalled: [(StackId, u8); Memo::IDS],
+    memo: Memo,
+}
+
+impl Tracer {
+    /// Makes it ready for a thread.
+    pub fn reset(&mut self) {
+        self.namer.power = FACTOR.wrapping_pow(settings::get().options.depth.into());
+        self.unwinder.reset();
+        self.memo.clear();
+    }
+
+    /// The program's part of the stack that starts at `registers`.
+    #[inline(always)]
+    pub fn capture(&mut self, registers: &Registers, function: Entry) -> StackId {
+        let (stack, place) = match self.memo.capture(&mut self.unwinder, registers) {
+            Recalled::Known(place) => match self.recalled[place.index()] {
+                (id, called) if called == function as u8 => return id,
+                // One indirect call can reach several functions.
+                _ => return self.capture_afresh(registers, function),
+            },
+            Recalled::New(stack, place) => (stack, place),
+        };
+        let id = self.namer.name(stack, function);
+        place.inspect(|place| self.recalled[place.index()] = (id, function as u8));
+        id
+    }
+
+    #[cold]
+    fn capture_afresh(&mut self, registers: &Registers, function: Entry) -> StackId {
+        self.namer.name(self.unwinder.capture(registers).without_probe(), function)
+    }
+}
+
+/// Finds the ids of the stacks that one unwinder gives.
+struct Namer {
     generation: Generation,
     /// How many of the previous stack's outer frames have their place in `places`.
     placed: usize,
@@ -86,25 +126,16 @@ pub struct Tracer {
     /// Where its frames are stored, outermost first.
     places: [u32; MAX_DEPTH],
     recent: [(u64, StackId); 1024],
-    unwinder: Unwinder,
 }
 
-impl Tracer {
-    /// Makes it ready for a thread.
-    pub fn reset(&mut self) {
-        self.power = FACTOR.wrapping_pow(settings::get().options.depth.into());
-        self.unwinder.reset();
-    }
-
-    /// The program's part of the stack that starts at `registers`.
-    #[inline]
-    pub fn capture(&mut self, registers: &Registers, function: Entry) -> StackId {
+impl Namer {
+    #[inline(never)]
+    fn name(&mut self, stack: Stack, function: Entry) -> StackId {
         let generation = modules::generation();
         if self.generation != generation {
             (self.generation, self.placed) = (generation, 0);
             self.recent.fill_with(Default::default);
         }
-        let stack = self.unwinder.capture(registers).without_probe();
         let (len, depth) = (stack.addresses.len(), usize::from(settings::get().options.depth));
         let mut hash = self.hashes[stack.shared];
         let fresh = stack.addresses[..len - stack.shared].iter().rev();

@@ -85,6 +85,9 @@ impl Check {
 }
 
 impl Memo {
+    /// The index of each id is below this.
+    pub const IDS: usize = LINES;
+
     /// The stack that starts at `registers`. It and `unwinder` must serve the same thread.
     #[inline(always)]
     pub fn capture<'a>(
