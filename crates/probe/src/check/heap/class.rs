@@ -5,7 +5,7 @@ pub const LARGEST: usize = 256 << 10;
 pub const COUNT: usize = Class::of(LARGEST).index() + 1;
 
 /// The lengths of shared runs. An empty run's memory serves any class of its length.
-pub const RUN_LENGTHS: [usize; 2] = [64 << 10, 1 << 20];
+pub const RUN_LENGTHS: [usize; 3] = [64 << 10, 128 << 10, 1 << 20];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Class(u8);
@@ -35,8 +35,10 @@ impl Class {
     }
 
     /// Its place in [`RUN_LENGTHS`].
+    #[inline(always)]
     pub fn tier(self) -> usize {
-        usize::from(self.size() > RUN_LENGTHS[0] / 9)
+        const LAST: [Class; 2] = [Class::of(256), Class::of(RUN_LENGTHS[1] / 9)];
+        LAST.iter().filter(|last| self.0 > last.0).count()
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod class;
 pub mod guard;
+mod moving;
 mod quarantine;
 mod run;
 mod runs;
@@ -142,7 +143,7 @@ impl Cache {
             self.batch = QUARANTINE.lock().empty_batch();
         }
         // With no memory even for a batch, the cell is lost.
-        if self.batch.as_mut().is_some_and(|batch| batch.add(block.start, weight)) {
+        if self.batch.as_mut().is_some_and(|batch| batch.add(cell, weight)) {
             self.flush((settings::get().options.quarantine_kib as usize) << 10, inspect);
         }
     }
@@ -152,14 +153,13 @@ impl Cache {
     pub fn flush(&mut self, weight: usize, mut inspect: impl FnMut(Cell)) {
         let mut quarantine = QUARANTINE.lock();
         self.batch.take().into_iter().for_each(|batch| quarantine.push(batch));
-        while let Some(batch) = quarantine.pop(weight) {
+        while let Some(batch) = quarantine.pop(weight, age) {
             drop(quarantine);
-            let cells = || batch.blocks().iter().filter_map(|&block| Cell::at(block));
             if settings::level() == Level::Contents {
-                cells().for_each(&mut inspect);
+                batch.cells().for_each(&mut inspect);
             }
             let mut runs = RUNS.lock();
-            for cell in cells() {
+            for cell in batch.cells() {
                 if cell.run.class.is_some() {
                     runs.take_back(cell);
                 } else {
@@ -174,6 +174,14 @@ impl Cache {
             quarantine.keep_spare(batch);
         }
         self.batch = quarantine.empty_batch();
+    }
+}
+
+/// Notes that the blocks of a batch need their bytes no longer.
+fn age(batch: &Batch) {
+    if moving::is_worthwhile() {
+        let mut runs = RUNS.lock();
+        batch.cells().for_each(|cell| runs.age(cell.run));
     }
 }
 
@@ -263,7 +271,7 @@ pub fn resize(cell: Cell, old: Span, size: usize, origin: Origin) -> bool {
 #[cold]
 pub fn trim() {
     for tier in 0..RUN_LENGTHS.len() {
-        while let Some(memory) = { RUNS.lock().take_empty(tier) } {
+        while let Some((memory, _)) = { RUNS.lock().take_empty(tier) } {
             unmap(memory);
         }
     }

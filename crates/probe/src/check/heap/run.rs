@@ -66,11 +66,17 @@ struct Layout {
 #[derive(Clone, Copy, Default)]
 pub struct Standing {
     pub free: usize,
+    /// At most this many cells need their bytes: those that are claimed, in use or young.
+    pub needed: usize,
+    /// Whether its pages have moved to another run.
+    pub is_hollow: bool,
     pub is_claimed: bool,
     pub is_offered: bool,
     pub is_noted_empty: bool,
+    pub is_noted_idle: bool,
     pub next: Option<&'static Run>,
     pub next_empty: Option<&'static Run>,
+    pub next_idle: Option<&'static Run>,
 }
 
 /// What is known of a cell's latest block. All zeroes say that it has had none.
@@ -188,7 +194,25 @@ pub struct Cell {
     pub index: usize,
 }
 
+/// A cell in one word: `run: 48, index: 16`. Zero is none.
+#[derive(Clone, Copy)]
+pub struct PackedCell(usize);
+
+impl PackedCell {
+    #[inline(always)]
+    pub fn unpack(self) -> Option<Cell> {
+        // SAFETY: it is null or a run, and runs last.
+        let run: &Run = unsafe { Address(self.0 >> 16).as_ptr::<Run>().as_ref() }?;
+        Some(run.cell(self.0 & 0xffff))
+    }
+}
+
 impl Cell {
+    #[inline(always)]
+    pub fn pack(self) -> PackedCell {
+        PackedCell(Address::of(self.run).0 << 16 | self.index)
+    }
+
     /// The cell that has `address`, or the nearest if that is in a margin.
     #[inline(always)]
     pub fn at(address: Address) -> Option<Self> {

@@ -1,16 +1,20 @@
 //! All the runs, and which of them have cells to give. A thread *claims* all the free cells of a run
 //! at once, and so takes the lock seldom.
+//!
+//! A run is *idle* if it has only free cells and old freed blocks. Its pages can then move to a run
+//! that has none, which leaves it *hollow*. Runs of the smallest cells take no part: they are seldom
+//! idle, and a move would break up their huge pages.
 
-use core::iter;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr};
+use core::{iter, mem};
 
 use clearheap_alloc::address::Span;
 use clearheap_alloc::os::lock::Lock;
 
 use super::class::{self, Class, RUN_LENGTHS};
-use super::guard;
 use super::run::{Cell, Run, Standing};
+use super::{guard, moving};
 use crate::check::memory::{Stock, units};
 
 /// A run is offered once this share of its cells is free.
@@ -21,8 +25,9 @@ const SMALL_HEAP: usize = 4 << 20;
 pub static RUNS: Lock<Runs> = Lock::new(Runs {
     offered: [None; _],
     empty: [None; _],
+    idle: [None; _],
     closed: [None; _],
-    cells: Stock::EMPTY,
+    cells: [Stock::EMPTY; _],
     books: Stock::EMPTY,
 });
 static NEWEST: AtomicPtr<Run> = AtomicPtr::new(core::ptr::null_mut());
@@ -35,9 +40,13 @@ pub struct Runs {
     offered: [List; class::COUNT],
     /// For each length, runs that were empty at some time.
     empty: [List; RUN_LENGTHS.len()],
+    /// The same for idle runs.
+    idle: [List; RUN_LENGTHS.len()],
     /// Runs without memory: for each class, and then for large blocks.
     closed: [List; class::COUNT + 1],
-    cells: Stock,
+    /// For each length but the last. Large cells are often left partly untouched, and a stock has
+    /// huge pages.
+    cells: [Stock; RUN_LENGTHS.len() - 1],
     books: Stock,
 }
 
@@ -67,6 +76,13 @@ fn pop(list: &mut List) -> Option<&'static Run> {
     list.inspect(|run| *list = run.standing.get().next)
 }
 
+#[inline]
+fn is_worth_claiming(run: &Run) -> bool {
+    let standing = run.standing.get();
+    // All of a hollow run's cells will soon be free, and one move then serves them all.
+    standing.free * if standing.is_hollow { 1 } else { WORTH_CLAIMING } >= run.cell_count()
+}
+
 impl Runs {
     /// A run whose `claimed` bits are the caller's.
     pub fn claim(&mut self, class: Class) -> Option<&'static Run> {
@@ -75,7 +91,17 @@ impl Runs {
             claimed.store(free.load(Relaxed), Relaxed);
             free.store(0, Relaxed);
         }
-        change(run, |standing| (standing.free, standing.is_claimed) = (0, true));
+        let was_hollow = change(run, |standing| {
+            standing.needed = run.cell_count().min(standing.needed + standing.free);
+            (standing.free, standing.is_claimed) = (0, true);
+            mem::take(&mut standing.is_hollow)
+        });
+        if was_hollow && let Some(idle) = self.idle(class.tier()) {
+            run.is_fresh.set(false);
+            change(idle, |standing| standing.is_hollow = true);
+            // SAFETY: one run is idle, and a hollow one has no cell that needs its bytes.
+            unsafe { moving::move_pages(idle.memory(), run.memory()) };
+        }
         Some(run)
     }
 
@@ -84,6 +110,31 @@ impl Runs {
         run.is_fresh.set(false);
         change(run, |standing| standing.is_claimed = false);
         self.review(run);
+    }
+
+    /// Notes that a freed block of the run's is no longer young.
+    #[inline]
+    pub fn age(&mut self, run: &'static Run) {
+        let Some(tier @ 1..) = run.class.map(Class::tier) else { return };
+        change(run, |standing| {
+            standing.needed -= 1;
+            if standing.needed == 0 && !mem::replace(&mut standing.is_noted_idle, true) {
+                standing.next_idle = self.idle[tier].replace(run);
+            }
+        });
+    }
+
+    /// An idle run that has pages, if they may move. It stays on the list.
+    fn idle(&mut self, tier: usize) -> Option<&'static Run> {
+        loop {
+            let run = self.idle[tier].filter(|_| moving::is_worthwhile())?;
+            let standing = run.standing.get();
+            if standing.needed == 0 && !standing.is_hollow && !run.memory().is_empty() {
+                return Some(run);
+            }
+            self.idle[tier] = standing.next_idle;
+            change(run, |standing| standing.is_noted_idle = false);
+        }
     }
 
     /// Takes back a cell of a shared run.
@@ -101,7 +152,7 @@ impl Runs {
         if standing.is_claimed {
             return;
         }
-        if !standing.is_offered && standing.free * WORTH_CLAIMING >= run.cell_count() {
+        if !standing.is_offered && is_worth_claiming(run) {
             change(run, |standing| standing.is_offered = true);
             push(&mut self.offered[class.index()], run);
         }
@@ -115,22 +166,23 @@ impl Runs {
         loop {
             let run = pop(&mut self.offered[class.index()])?;
             change(run, |standing| standing.is_offered = false);
-            if !run.memory().is_empty() {
+            if run.memory().is_empty() {
+                push(&mut self.closed[class.index()], run);
+            } else if is_worth_claiming(run) {
                 return Some(run);
             }
-            push(&mut self.closed[class.index()], run);
         }
     }
 
-    /// Closes an empty run, and returns its memory.
-    pub fn take_empty(&mut self, tier: usize) -> Option<Span> {
+    /// Closes an empty run, and returns its memory and whether that is hollow.
+    pub fn take_empty(&mut self, tier: usize) -> Option<(Span, bool)> {
         loop {
             let run = self.empty[tier]?;
             self.empty[tier] = run.standing.get().next_empty;
             change(run, |standing| standing.is_noted_empty = false);
             if run.standing.get().free == run.cell_count() {
                 change(run, |standing| standing.free = 0);
-                return Some(run.close());
+                return Some((run.close(), run.standing.get().is_hollow));
             }
         }
     }
@@ -139,28 +191,33 @@ impl Runs {
         let run = self.take_closed(Some(class))?;
         let used = self.take_empty(class.tier());
         run.is_fresh.set(used.is_none());
-        let Some(memory) = used.or_else(|| self.map(class.tier())) else {
+        let Some((memory, is_hollow)) = used.or_else(|| self.map(class.tier())) else {
             push(&mut self.closed[class.index()], run);
             return None;
         };
         run.open_shared(class, memory);
+        change(run, |standing| (standing.free, standing.is_hollow) = (run.cell_count(), is_hollow));
         for (first, word) in (0..).step_by(64).zip(run.free) {
             word.store(u64::MAX >> (first + 64_usize).saturating_sub(run.cell_count()), Relaxed);
         }
         Some(run)
     }
 
-    fn map(&mut self, tier: usize) -> Option<Span> {
-        // Large cells are often left partly untouched, so they do not come from the stock, which
-        // has huge pages.
-        let (len, before) = (RUN_LENGTHS[tier], self.cells.mapped());
-        let memory = if tier == 0 { self.cells.take(len) } else { units::map(len, units::UNIT) }?;
-        if self.cells.mapped() > before.max(SMALL_HEAP) {
+    /// New memory for a run, and whether that is hollow.
+    fn map(&mut self, tier: usize) -> Option<(Span, bool)> {
+        let mapped = |runs: &Self| runs.cells.iter().map(Stock::mapped).sum::<usize>();
+        let (len, before, has_idle) = (RUN_LENGTHS[tier], mapped(self), self.idle(tier).is_some());
+        let stock = self.cells.get_mut(tier).filter(|_| !has_idle);
+        let memory = stock.map_or_else(|| units::map(len, units::UNIT), |stock| stock.take(len))?;
+        if mapped(self) > before.max(SMALL_HEAP) {
             HAS_GROWN.store(true, Relaxed);
             guard::expect_dense(memory);
         }
+        if tier > 0 {
+            moving::count_run();
+        }
         guard::watch(memory);
-        Some(memory)
+        Some((memory, has_idle))
     }
 
     /// A run without memory.
