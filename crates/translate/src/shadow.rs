@@ -124,6 +124,13 @@ impl Shadow {
         let end = start.saturating_add(size).min(limit);
         let mut address = start;
         while address < end {
+            // Long ranges are passed over four loads at a time.
+            // SAFETY: all four addresses are in the range.
+            while end - address > 256
+                && unsafe { [0, 64, 128, 192].map(|offset| load(address + offset)) } == [0; 4]
+            {
+                address = address / 8 * 8 + 256;
+            }
             // SAFETY: the address is outside the shadow, and in the address space.
             let bits = unsafe { load(address) } >> (address % 8);
             if bits != 0 {

@@ -3,8 +3,9 @@
 //!
 //! `T` is a character: a byte, or a `wchar_t`.
 
+use core::arch::x86_64::{__m128i, _mm_cmpeq_epi8, _mm_loadu_si128, _mm_movemask_epi8};
 use core::ffi::CStr;
-use core::mem::transmute;
+use core::mem::{transmute, zeroed};
 use core::ptr::null_mut;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
@@ -17,6 +18,7 @@ use clearheap_wire::check::Action::{self, Read, Write};
 use crate::check::faults::{self, Deed};
 use crate::check::local::Local;
 use crate::check::settings;
+use crate::system::PAGE;
 use crate::unwind::Registers;
 
 type Wide = u32;
@@ -205,18 +207,15 @@ fn append<T: Character, const LIMITED: bool>(call: Call) -> usize {
 /// `(one, other, count)`. Like valgrind, this takes it to stop at the first difference.
 #[inline(always)]
 fn compare<T: Character>(call: Call) -> usize {
+    /// Comparing is cheap if the difference comes early, and so must its check be.
+    const LONG: usize = 1024;
     let [one, other, count, _] = call.arguments;
     let size = count.saturating_mul(size_of::<T>());
-    if first_forbidden(one, size.min(LONG)).or(first_forbidden(other, size.min(LONG))).is_some()
-        || size > LONG
-    {
-        check_compared::<T>(call, count, |a, b| a == b);
+    if size > LONG || first_forbidden(one, size).or(first_forbidden(other, size)).is_some() {
+        check_compared::<T>(call, count, same_bytes::<false>(one, other, size) / size_of::<T>());
     }
     call.run()
 }
-
-/// Comparing is cheap if the difference comes early, and so must its check be.
-const LONG: usize = 4096;
 
 /// `(one, other)` or `(one, other, limit)`
 #[inline(always)]
@@ -225,17 +224,53 @@ fn compare_text<T: Character, const LIMITED: bool, const FOLDS: bool>(call: Call
     let fold = |it: u32| {
         if FOLDS { u8::try_from(it).map_or(it, |it| it.to_ascii_lowercase().into()) } else { it }
     };
-    let limit = if LIMITED { call.arguments[2] } else { usize::MAX };
-    check_compared::<T>(call, limit, |a, b| a != 0 && fold(a) == fold(b));
+    let [one, other, limit, _] = call.arguments;
+    let limit = if LIMITED { limit } else { usize::MAX };
+    let goes_on = |&index: &usize| {
+        let character = at::<T>(one, index);
+        character != 0 && fold(character) == fold(at::<T>(other, index))
+    };
+    let same = match size_of::<T>() {
+        1 if !FOLDS => same_bytes::<true>(one, other, limit),
+        _ => (0..limit).take_while(goes_on).count(),
+    };
+    check_compared::<T>(call, limit, same);
     call.run()
 }
 
+/// Checks the characters that are the `same`, and the one after them.
 #[inline(always)]
-fn check_compared<T: Character>(call: Call, limit: usize, goes_on: impl Fn(u32, u32) -> bool) {
-    let [one, other, ..] = call.arguments;
-    let same =
-        (0..limit).take_while(|&index| goes_on(at::<T>(one, index), at::<T>(other, index))).count();
-    [one, other].into_iter().for_each(|start| call.check::<T>(Read, start, limit.min(same + 1)));
+fn check_compared<T>(call: Call, limit: usize, same: usize) {
+    call.check::<T>(Read, call.arguments[0], limit.min(same + 1));
+    call.check::<T>(Read, call.arguments[1], limit.min(same + 1));
+}
+
+/// How many bytes come before the first difference, or a terminator if it `IS_TEXT`. At most `limit`.
+#[inline(always)]
+fn same_bytes<const IS_TEXT: bool>(one: usize, other: usize, limit: usize) -> usize {
+    const WIDTH: usize = size_of::<__m128i>();
+    let mut same = 0;
+    while same < limit {
+        let (one, other) = (one + same, other + same);
+        if (one % PAGE).max(other % PAGE) > PAGE - WIDTH {
+            if at::<u8>(one, 0) != at::<u8>(other, 0) || IS_TEXT && at::<u8>(one, 0) == 0 {
+                return same;
+            }
+            same += 1;
+            continue;
+        }
+        // SAFETY: the routine reads the first byte of each, and the rest is in the same page.
+        let going_on = unsafe {
+            let [one, other] = [one, other].map(|start| _mm_loadu_si128(start as *const _));
+            let ends = if IS_TEXT { _mm_movemask_epi8(_mm_cmpeq_epi8(one, zeroed())) } else { 0 };
+            _mm_movemask_epi8(_mm_cmpeq_epi8(one, other)) & !ends
+        };
+        if going_on != 0xffff {
+            return limit.min(same + going_on.trailing_ones() as usize);
+        }
+        same += WIDTH;
+    }
+    limit
 }
 
 /// Some share an address, and then the first name is the one that is reported.
