@@ -241,6 +241,12 @@ impl Area {
         self.push(bits);
     }
 
+    /// It keeps the flags.
+    pub fn rotate_right(&mut self, to: Reg, from: Reg, bits: u8) {
+        self.vex(3, 0x83, 0xf0, [to.0, 0, from.0]); // rorx
+        self.push(bits);
+    }
+
     pub fn test(&mut self, one: Reg, other: Reg) {
         self.op(Width::Qword, [0x85], one.0, other);
     }

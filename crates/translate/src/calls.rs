@@ -21,7 +21,7 @@ use core::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 use crate::Pc;
 use crate::assembler::{Arithmetic, Memory, NOT_ZERO, RSP, SCRATCH, Width};
 use crate::cache::CacheAddress;
-use crate::emit::Emitter;
+use crate::emit::{Emitter, Scratch};
 use crate::mappings::Entry;
 use crate::marks::{Mark, Place};
 use crate::tables::Table;
@@ -126,7 +126,7 @@ impl Emitter {
         let look_up = CacheAddress::new(LOOK_UP.load(Ordering::Relaxed)).expect("its definition");
         self.code.jump_if(NOT_ZERO).point_to(look_up);
         self.code.pop_scratch();
-        self.scratch_is_loaded = false;
+        self.scratch = Scratch::Unknown;
     }
 
     /// Moves the cache's return address from the stack to the ring.

@@ -9,14 +9,18 @@
 //! jnz  exact
 //! mov  rax, [rdi + 16]        ; the program's own
 //! mov  ecx, [rdi + 24]
+//! …
+//! test [r11 + OFFSET + 9], 0x30   ; until r11 or rdi changes, rdi is an *anchor*
+//! jnz  exact
+//! mov  [rdi + 76], cx
 //! ```
 
-use crate::assembler::{Arithmetic, Memory, NOT_ZERO, SCRATCH};
-use crate::cache::CacheAddress;
-use crate::emit::Emitter;
+use crate::assembler::{Arithmetic, Memory, NOT_ZERO, Reg, SCRATCH, ZERO};
+use crate::cache::{Area, CacheAddress};
+use crate::emit::{Emitter, Scratch};
 use crate::exits::Exit;
 use crate::marks::Place;
-use crate::plan::{Check, Member, Shape};
+use crate::plan::{Check, Member, NEAR, Shape};
 use crate::shadow::OFFSET;
 
 /// The exact test of a check, once some thread has needed it.
@@ -25,58 +29,77 @@ pub struct Site {
     pub check: Check,
     /// The end of the quick test.
     pub resume: CacheAddress,
+    /// The register whose granule later tests expect in the scratch register. If it is misaligned,
+    /// the exact test sends them to the poison instead, so that they all fail.
+    pub anchor: Option<Reg>,
+}
+
+/// Emits more set bits than a test can reach from their middle, and returns that middle.
+pub fn emit_poison(code: &mut Area) -> CacheAddress {
+    const HALF: usize = NEAR.end as usize / 8 + 16;
+    code.push([0xff_u8; HALF]);
+    let middle = code.here();
+    code.push([0xff_u8; HALF]);
+    middle
 }
 
 impl Emitter {
     pub fn check(&mut self, check: Check) {
         let exact = self.exit(Exit::Suspect { site: self.sites.len() as u32 });
         self.mark(if check.saves_flags { Place::Unknown } else { Place::Before }, check.pc);
-        match check.shape {
-            Shape::Gather { .. } | Shape::Repeated => {
-                if check.saves_flags {
-                    self.code.save_flags();
-                }
-                self.code.jump().point_to(exact);
-            }
-            _ => self.quick_test(&check, exact),
+        let is_anchored = |base| self.scratch == Scratch::Anchor(base);
+        let anchor = check.near_base().filter(|&base| is_anchored(base) || check.is_structure());
+        match anchor {
+            Some(base) => self.anchored_test(&check, base, exact),
+            None => self.lone_test(&check, exact),
         }
+        self.scratch = anchor.map_or(Scratch::Unknown, Scratch::Anchor);
         let saves_flags = check.saves_flags;
-        self.sites.push(Site { check, resume: self.code.here() });
+        self.sites.push(Site { check, resume: self.code.here(), anchor });
         if saves_flags {
             self.code.restore_flags();
         }
     }
 
-    fn quick_test(&mut self, check: &Check, exact: CacheAddress) {
-        let (address, granules) = match check.memory.base {
-            Some(base)
-                if check.is_near_base()
-                    && base != SCRATCH
-                    && !check.saves_flags
-                    && check.alignment == 8 =>
-            {
-                (base, check.memory.displacement / 8)
-            }
-            _ => {
-                self.address_to_scratch(check.memory);
-                (SCRATCH, 0)
-            }
-        };
+    fn anchored_test(&mut self, check: &Check, base: Reg, exact: CacheAddress) {
+        if self.scratch != Scratch::Anchor(base) {
+            self.code.test_bits(base, 7);
+            self.code.jump_if(NOT_ZERO).point_to(exact);
+            self.code.rotate_right(SCRATCH, base, 3);
+        }
+        let displacement = check.memory.displacement;
+        let cover = cover(check.members(&self.members), 8) << (displacement & 7);
+        self.test_shadow(displacement >> 3, cover, exact);
+    }
+
+    fn lone_test(&mut self, check: &Check, exact: CacheAddress) {
+        let has_quick_test = !matches!(check.shape, Shape::Gather { .. } | Shape::Repeated);
+        if has_quick_test {
+            self.address_to_scratch(check.memory);
+        }
         if check.saves_flags {
             self.code.save_flags();
         }
+        if !has_quick_test {
+            return self.code.jump().point_to(exact);
+        }
         if check.alignment > 1 {
-            self.code.test_bits(address, u32::from(check.alignment) - 1);
+            self.code.test_bits(SCRATCH, u32::from(check.alignment) - 1);
             self.code.jump_if(NOT_ZERO).point_to(exact);
         }
-        if address == SCRATCH {
-            self.code.shift_right(SCRATCH, 3);
-        } else {
-            self.code.vex(3, 0x83, 0xf0, [SCRATCH.0, 0, address.0]); // rorx
-            self.code.push(3_u8);
+        self.code.shift_right(SCRATCH, 3);
+        self.test_shadow(0, cover(check.members(&self.members), check.alignment), exact);
+    }
+
+    /// Goes on after the quick test of a site, as if that had passed.
+    pub fn resume(&mut self, &Site { resume, anchor, .. }: &Site) {
+        if let Some(base) = anchor {
+            self.code.rotate_right(SCRATCH, base, 3);
+            self.code.test_bits(base, 7);
+            self.code.jump_if(ZERO).point_to(resume);
+            self.code.set(SCRATCH, self.poison.get().wrapping_sub(OFFSET as u64));
         }
-        let cover = cover(check.members(&self.members), check.alignment);
-        self.test_shadow(granules, cover, exact);
+        self.code.jump().point_to(resume);
     }
 
     /// Computes an address of the program's.

@@ -8,16 +8,16 @@ use crate::Pc;
 use crate::assembler::{Arithmetic, Memory, NOT_ZERO, RAX, RBP, RCX, RSP, Reg, SCRATCH, Width};
 use crate::cache::{Area, Cache, CacheAddress, Link};
 use crate::calls::CallGuard;
-use crate::check::Site;
+use crate::check::{self, Site};
 use crate::exits::{Exit, Exits};
 use crate::mappings::{Entries, Entry};
 use crate::marks::{Mark, Marks, Place};
 use crate::plan::{Check, Member};
 use crate::relocate::Encoded;
-use crate::{gate, syscall};
 use crate::tables::{Table, Tables, emit_guard};
 use crate::thread::slot;
 use crate::trace::{Flow, Step, Text, Trace};
+use crate::{gate, syscall};
 
 /// An entry that a branch wants.
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +28,16 @@ pub struct Target {
     pub framed: bool,
 }
 
+/// What the scratch register holds, at the end of the code that has been written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scratch {
+    Unknown,
+    /// The program's `r11`, as its slot does.
+    Loaded,
+    /// The number of the granule that this register points to. See [`Site::anchor`].
+    Anchor(Reg),
+}
+
 pub struct Emitter {
     pub code: Area,
     pub marks: Marks,
@@ -35,8 +45,9 @@ pub struct Emitter {
     pub exits: Exits,
     pub sites: Vec<Site>,
     pub members: Vec<Member>,
-    /// Whether the scratch register holds the program's `r11`, as its slot does.
-    pub scratch_is_loaded: bool,
+    pub scratch: Scratch,
+    /// Stands in for the shadow of a misaligned anchor. All its bits are set.
+    pub poison: CacheAddress,
     /// See [`Mapping::conventional`](crate::Mapping::conventional).
     pub is_conventional: bool,
     /// The end of the last copied instruction, in the cache and in the program.
@@ -59,6 +70,7 @@ impl Emitter {
             code.jump().point_to(exits.add(Exit::Miss(table)));
             miss
         });
+        let poison = check::emit_poison(&mut code);
         let mut emitter = Self {
             code,
             marks: Marks { marks, recoveries },
@@ -66,7 +78,8 @@ impl Emitter {
             exits,
             sites: Vec::with_capacity(Exits::MOST),
             members: Vec::with_capacity(Exits::MOST),
-            scratch_is_loaded: false,
+            scratch: Scratch::Unknown,
+            poison,
             is_conventional: true,
             copied_up_to: None,
             branches: Vec::new(),
@@ -101,7 +114,7 @@ impl Emitter {
             self.code.align_link(table.link_distance());
         }
         self.entries.push((entry, pc, self.code.here()));
-        self.scratch_is_loaded = false;
+        self.scratch = Scratch::Unknown;
         let Entry::Guard(table) = entry else {
             if entry == Entry::Callee {
                 self.callee(pc);
@@ -136,9 +149,11 @@ impl Emitter {
             }
             while let Some(check) = checks.next_if(|check| check.pc == step.pc()) {
                 self.check(check);
-                self.scratch_is_loaded = false;
             }
             self.step(step, Encoded::new(text.from(step.pc()), step.instruction.len()));
+            if matches!(self.scratch, Scratch::Anchor(base) if step.writes & base.bit() != 0) {
+                self.scratch = Scratch::Unknown;
+            }
         }
         let last = trace.steps.last().expect("a step");
         if last.flow.falls_through() && (self.is_conventional || !last.flow.is_call()) {
@@ -276,7 +291,7 @@ impl Emitter {
         filtered.point_to(self.exit(Exit::SystemCall { pc: step.pc(), call, length }));
         self.mark(Place::Copied, step.pc());
         self.append(encoded);
-        self.scratch_is_loaded = false;
+        self.scratch = Scratch::Unknown;
     }
 
     /// Emits the comparison of volatile code with `original`, which it was translated from. It starts

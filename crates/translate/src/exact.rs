@@ -13,7 +13,7 @@ use crate::assembler::{
     ZERO,
 };
 use crate::cache::{Area, CacheAddress, Link};
-use crate::check::{Site, cover};
+use crate::check::cover;
 use crate::emit::Emitter;
 use crate::exits::Exit;
 use crate::marks::Place;
@@ -28,8 +28,9 @@ const STRIDE: i8 = 56;
 
 impl Emitter {
     /// Emits the exact test of a site, and returns its address.
-    pub fn exact_test(&mut self, site: u32) -> CacheAddress {
-        let Site { check, resume } = self.sites[site as usize].clone();
+    pub fn exact_test(&mut self, number: u32) -> CacheAddress {
+        let site = &self.sites[number as usize].clone();
+        let check = &site.check;
         let members = check.members(&self.members).to_vec();
         self.code.align(16);
         let borrow = self.code.here();
@@ -40,7 +41,7 @@ impl Emitter {
         }
         BORROWED.into_iter().for_each(|register| self.code.spill(register));
         let mut test = Test { code: &mut self.code, failures: Vec::new(), loads: Vec::new() };
-        test.emit(&check, &members);
+        test.emit(check, &members);
         let Test { failures, loads, .. } = test;
 
         self.give_back();
@@ -48,17 +49,17 @@ impl Emitter {
         if check.saves_flags {
             self.code.load(RAX, slot!(flags));
         }
-        self.code.jump().point_to(resume);
+        self.resume(site);
 
         failures.into_iter().for_each(|failure| self.code.land(failure));
         self.code.store(slot!(address), RDX);
         self.code.store(slot!(offending), SCRATCH);
         self.give_back();
-        let report = self.exit(Exit::Offence { site, resume: passed });
+        let report = self.exit(Exit::Offence { site: number, resume: passed });
         self.code.jump().point_to(report);
 
         loads.into_iter().for_each(|load| self.marks.recover(load, self.code.here()));
-        self.wild(&check, passed);
+        self.wild(check, passed);
 
         if check.alignment == 1 || check.saves_flags {
             return borrow;
@@ -70,7 +71,7 @@ impl Emitter {
         self.address_to_scratch(check.memory);
         self.code.shift_right(SCRATCH, 3);
         self.test_shadow(0, cover(&members, 1), borrow);
-        self.code.jump().point_to(resume);
+        self.resume(site);
         start
     }
 

@@ -3,17 +3,17 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use iced_x86::{CodeSize, Instruction, Mnemonic, OpAccess, OpKind, Register, UsedMemory};
+use iced_x86::{Code, CodeSize, Instruction, Mnemonic, OpAccess, OpKind, Register, UsedMemory};
 
 use crate::Pc;
-use crate::assembler::{Memory, RBP, RSP, Reg};
+use crate::assembler::{Memory, RBP, RSP, Reg, SCRATCH};
 use crate::flags::Liveness;
 use crate::trace::{Flow, Step, Trace};
 
 /// The bytes that one test of the shadow can cover.
 const WINDOW: i64 = 32;
 /// A larger displacement is likely an address itself, with the register as an offset from it.
-const NEAR: Range<i32> = -0x1_0000..0x1_0000;
+pub const NEAR: Range<i32> = -0x1_0000..0x1_0000;
 
 /// An access that needs a check.
 #[derive(Clone, Copy, Debug)]
@@ -83,14 +83,25 @@ impl Check {
         &all[self.members.start as usize..self.members.end as usize]
     }
 
-    /// Whether the address is a register's value plus a few granules.
-    pub fn is_near_base(&self) -> bool {
-        is_near_base(self.memory) && self.memory.displacement % 8 == 0
+    /// The register that the address is a little way from, if it can be an anchor.
+    pub fn near_base(&self) -> Option<Reg> {
+        let is_plain = self.shape == Shape::Whole && !self.saves_flags && is_near_base(self.memory);
+        self.memory.base.filter(|&base| is_plain && base != SCRATCH)
+    }
+
+    /// Whether that register most likely starts a granule.
+    pub fn is_structure(&self) -> bool {
+        self.alignment == 8 && self.memory.displacement % 8 == 0
     }
 }
 
 fn is_near_base(memory: Memory) -> bool {
     memory.index.is_none() && NEAR.contains(&memory.displacement)
+}
+
+/// An index that is not scaled may be the pointer.
+fn is_global(memory: Memory) -> bool {
+    memory.base.is_none() && (memory.index.is_none() || memory.scale > 1)
 }
 
 /// The access that `used` describes, unless it cannot reach forbidden memory.
@@ -103,8 +114,6 @@ pub fn touch(index: usize, step: &Step, used: &UsedMemory) -> Option<Touch> {
         displacement: used.displacement() as i32,
     };
     let is_gather = used.vsib_size() != 0;
-    let is_global =
-        memory.base.is_none() && !is_gather && (memory.index.is_none() || memory.scale > 1);
     let is_local = memory.base == Some(RSP)
         || step.framed && memory.base == Some(RBP) && memory.displacement < 0
         || matches!(instruction.mnemonic(), Mnemonic::Leave | Mnemonic::Enter);
@@ -112,7 +121,7 @@ pub fn touch(index: usize, step: &Step, used: &UsedMemory) -> Option<Touch> {
         || used.address_size() != CodeSize::Code64
         || used.access() == OpAccess::NoMemAccess
         || has_hidden_offset(instruction);
-    if is_global || is_local || is_unusual {
+    if is_global(memory) && !is_gather || is_local || is_unusual {
         return None;
     }
 
@@ -178,6 +187,7 @@ pub fn plan(
     members: &mut Vec<Member>,
 ) {
     let Trace { steps, touches, .. } = trace;
+    drop_tables(steps, touches);
     let mut rest = &mut touches[..];
     while let Some(&first) = rest.first() {
         let (memory, alignment, count) = match first.shape {
@@ -200,6 +210,26 @@ pub fn plan(
         checks.push(Check { pc, memory, shape: first.shape, alignment, saves_flags, members });
     }
     checks.sort_unstable_by_key(|check| check.pc);
+}
+
+/// Drops the touches of global arrays whose addresses the trace has just loaded, as a `switch` does.
+fn drop_tables(steps: &[Step], touches: &mut Vec<Touch>) {
+    let (mut tables, mut next) = (0, 0);
+    touches.retain(|&Touch { step, memory, shape, .. }| {
+        for (passed, following) in steps[next..step.into()].iter().zip(&steps[next + 1..]) {
+            let instruction = &passed.instruction;
+            tables = if passed.flow.is_call() { 0 } else { tables & !passed.writes };
+            if instruction.code() == Code::Lea_r64_m && instruction.is_ip_rel_memory_operand() {
+                tables |= passed.writes;
+            }
+            if following.is_label {
+                tables = 0;
+            }
+        }
+        next = step.into();
+        let is_table = memory.base.is_some_and(|base| tables & base.bit() != 0);
+        !(is_table && shape == Shape::Whole && is_global(Memory { base: None, ..memory }))
+    });
 }
 
 /// Moves the touches that can share a check with the first one to the front. Returns the check's

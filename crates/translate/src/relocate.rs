@@ -3,7 +3,7 @@
 use iced_x86::{Code, EncodingKind, Instruction, Register};
 
 use crate::assembler::{RBX, RDI, RSI, Reg, SCRATCH};
-use crate::emit::Emitter;
+use crate::emit::{Emitter, Scratch};
 use crate::marks::{Mark, Place};
 use crate::trace::Step;
 
@@ -79,10 +79,10 @@ impl Encoded {
 impl Emitter {
     pub fn copy(&mut self, step: &Step, mut encoded: Encoded) {
         let instruction = &step.instruction;
-        if step.reads & SCRATCH.bit() != 0 && !self.scratch_is_loaded {
+        if step.reads & SCRATCH.bit() != 0 && self.scratch != Scratch::Loaded {
             self.mark(Place::Before, step.pc());
             self.code.unspill(SCRATCH);
-            self.scratch_is_loaded = true;
+            self.scratch = Scratch::Loaded;
         }
         let address = instruction.memory_displacement64();
         let distance = i32::try_from(
@@ -99,7 +99,7 @@ impl Emitter {
         if step.writes & SCRATCH.bit() != 0 {
             self.mark(Place::BeforeSpill, step.next_pc());
             self.code.spill(SCRATCH);
-            self.scratch_is_loaded = true;
+            self.scratch = Scratch::Loaded;
         }
     }
 
@@ -127,7 +127,7 @@ impl Emitter {
         }
         if step.reads & SCRATCH.bit() == 0 && !has_high_byte(instruction) {
             self.code.set(SCRATCH, address);
-            self.scratch_is_loaded = false;
+            self.scratch = Scratch::Unknown;
             encoded.rebase(step, SCRATCH);
             return self.append(encoded);
         }

@@ -99,7 +99,7 @@ impl Translator {
                 return test.get();
             }
             Exit::Suspect { site } => {
-                let Site { check, resume } = &self.emitter.sites[site as usize];
+                let Site { check, resume, .. } = &self.emitter.sites[site as usize];
                 self.client.escaped(check.pc, Escape::CacheFull);
                 return resume.get();
             }

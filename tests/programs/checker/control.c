@@ -29,6 +29,38 @@ CASE(huge_block) {
     STALE(PEEK(p + 500 * MIB));
 }
 
+static long peak_kib(void) {
+    char status[4096] = {0};
+    CHECK(read(open("/proc/self/status", O_RDONLY), status, sizeof status - 1) > 0);
+    return atol(strstr(status, "VmHWM:") + strlen("VmHWM:"));
+}
+
+/* Old freed blocks hand their pages on. They stay forbidden, and no other block notices. */
+CASE(pages_leave_the_quarantine) {
+    static char zeros[40000], *kept[100];
+    const long before = peak_kib();
+    const size_t sizes[] = {400, 3000, sizeof zeros}, round = 400 + 3000 + sizeof zeros;
+    char *stale = NULL, *young = NULL;
+    for (size_t i = 0; i < 5000; i++) {
+        for (size_t which = 0; which < COUNT(sizes); which++) {
+            char *p = block(sizes[which]);
+            CHECK(memcmp(p, zeros, sizes[which]) == 0);
+            memset(p, 1 + i / 1000, sizes[which]);
+            if (i % 1000 == 0) kept[i / 1000 * COUNT(sizes) + which] = p;
+            else free(hide(p));
+            if (i == 5001 - 63 * MIB / round) stale = p;
+            if (i == 5001 - 3 * MIB / round) young = p;
+        }
+    }
+    CHECK(peak_kib() - before < 40 * KIB);
+    STALE(PEEK(stale));
+    STALE(CHECK(*(volatile char *)young == 5));
+    for (size_t i = 0; kept[i]; i++) {
+        for (size_t at = 0; at < sizes[i % COUNT(sizes)]; at++) CHECK(kept[i][at] == 1 + i / COUNT(sizes));
+        free(kept[i]);
+    }
+}
+
 CASE(system_calls) {
     char *p = block(10);
     int zero = open("/dev/zero", O_RDWR);
@@ -114,6 +146,35 @@ CASE(coroutines) {
     STALE(PEEK(freed(8)));
     free(stack);
 }
+
+/* Three call sites take turns, so a return seldom finds its own where it was left. */
+static long descend(long depth) {
+    volatile char frame[40] = {depth};
+    long (*volatile again)(long) = descend;
+    if (depth == 0) return (long)read_stale(freed(8));
+    if (depth % 3 == 0) return again(depth - 1) + 1;
+    return depth % 3 == 1 ? again(depth - 1) ^ frame[0] : again(depth - 1) * 3 % 1001;
+}
+
+CASE(deep_recursion) {
+    long expected = 0;
+    for (long depth = 1; depth <= 5000; depth++)
+        expected = depth % 3 == 0 ? expected + 1 : depth % 3 == 1 ? expected ^ (char)depth : expected * 3 % 1001;
+    CHECK(descend(5000) == expected);
+}
+
+extern char patched_number[];
+
+static void patch_caller(void) {
+    CHECK(mprotect((void *)((uintptr_t)patched_number & -page_size()), 1, PROT_READ | PROT_WRITE | PROT_EXEC) == 0);
+    patched_number[0] = 2;
+}
+
+int call_then_give_number(void (*)(void));
+__asm__(".text; call_then_give_number: push %rax; call *%rdi; pop %rcx\n"
+        ".byte 0xb8; patched_number: .long 1; ret");
+
+CASE(return_into_patched_code) { CHECK(call_then_give_number(patch_caller) == 2); }
 
 CASE(children) {
     char *p = freed(8), *command[] = {"true", NULL};

@@ -87,6 +87,29 @@ CASE(fields) {
     free(p);
 }
 
+/* A test builds on an earlier one of the same register, which may be misaligned or have failed. */
+CASE(anchors) {
+#define AFTER(p, code) __asm__ volatile("mov (%0), %%rax; test %0, %0; jz 1f;" code "; 1:" : : "r"(p) : "rax", "memory", "cc")
+    char *start = block(104), *table;
+    for (int shift = 0; shift < 9; shift++) {
+        char *p = start + shift, *q = block(90 + shift);
+        AFTER(q + shift, "movb $0, 89(%0); movl $0, 86(%0); movups %%xmm0, 74(%0)");
+        OVER(AFTER(q + shift, "movb $0, 90(%0)"));
+        OVER(AFTER(q + shift, "movl $0, 87(%0)"));
+        OVER(AFTER(q + shift, "movups %%xmm0, 75(%0)"));
+        if (shift < 8) UNDER(AFTER(p, "movb $0, -8(%0)"));
+        OVER(AFTER(p, "add $104, %0; movb $0, (%0); sub $104, %0"));
+        free(q);
+        EXPECT("use-after-free", __LINE__, 2); AFTER(q + shift, "movb $0, 40(%0)");
+    }
+    /* A register that has held a global's address is checked again once it may not. */
+    OVER(__asm__ volatile("lea 1f(%%rip), %0; mov (%0), %%al; mov %1, %0; 1: movb $0, 104(%0)"
+                          : "=&r"(table) : "r"(start) : "rax", "memory"));
+    OVER(__asm__ volatile("lea 1f(%%rip), %0; 1: mov (%0), %%al; cmp %0, %1; mov %1, %0; jne 1b"
+                          : "=&r"(table) : "r"(start + 104) : "rax", "memory", "cc"));
+    free(start);
+}
+
 /* The call is good with `n` of 0, and goes one character too far with 1. */
 #define LIMIT(...) do { n = 0; reset(); hide((void *)(uintptr_t)(__VA_ARGS__)); \
                         n = 1; reset(); OVER(hide((void *)(uintptr_t)(__VA_ARGS__))); } while (0)
@@ -132,5 +155,22 @@ CASE(string_routines) {
         LIMIT(wcscpy(wide, other_wide));
         LIMIT(wmemset(wide, 0, size + n));
         free(text), free(room), free(wide);
+    }
+}
+
+/* A comparison ends at the first difference, wherever that lies in a vector or a page. */
+CASE(comparisons) {
+    char *pages = mmap(NULL, 3 * page_size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *end = pages + 2 * page_size();
+    CHECK(mprotect(end, page_size(), PROT_NONE) == 0);
+    for (size = 1; size < 6000; size += size < 40 ? 1 : 701) {
+        char *copy = memset(end - size - 1, 'a', size + 1);
+        text = memset(block(size), 'a', size);
+        text[size - 1] = 'b';
+        CHECK(memcmp(text, copy, size + 1) > 0 && strcmp(copy, text) < 0);
+        text[size - 1] = 'a';
+        OVER(CHECK(memcmp(text, copy, size + 1) != 0));
+        OVER(CHECK(strcmp(copy, text) != 0));
+        free(text);
     }
 }
