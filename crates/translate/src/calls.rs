@@ -14,13 +14,16 @@
 //! Each thread has a *ring*, which keeps the cache's return addresses off the program's stack. It
 //! is only a hint: a deeper call or a change of stacks leaves a wrong one there. So the guard
 //! compares the program's return address with its own, and goes to [`Table::Returns`] if they differ.
+//!
+//! A call to another module reads its target from a word that hardly ever changes. It becomes a
+//! direct call to a guard, which the processor finds sooner than an entry of a table.
 
 use core::arch::{global_asm, naked_asm};
 use core::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 
 use crate::Pc;
 use crate::assembler::{Arithmetic, Memory, NOT_ZERO, RSP, SCRATCH, Width};
-use crate::cache::CacheAddress;
+use crate::cache::{CacheAddress, Link};
 use crate::emit::{Emitter, Scratch};
 use crate::mappings::Entry;
 use crate::marks::{Mark, Place};
@@ -52,12 +55,12 @@ unsafe extern "C" fn unexpected_return() {
     naked_asm!(".cfi_startproc", "jmp [rip + {}]", ".cfi_endproc", sym LOOK_UP)
 }
 
-/// The guard that follows a call, by the highest byte of the address that it compares with.
+/// A guard that is in no table, by the highest byte of the address that it compares with.
 #[derive(Clone, Copy)]
-pub struct CallGuard(CacheAddress);
+pub struct LoneGuard(CacheAddress);
 
-impl CallGuard {
-    /// Makes it refuse every return, for a ring may still lead to it.
+impl LoneGuard {
+    /// Makes it refuse every target, for a ring or another mapping may still lead to it.
     pub fn close(self) {
         // SAFETY: the byte is in the cache, which only the gate's holder writes.
         unsafe { AtomicU8::from_ptr(self.0.as_ptr()) }.store(0x80, Ordering::Relaxed);
@@ -65,12 +68,18 @@ impl CallGuard {
 }
 
 impl Emitter {
-    /// Emits the code that a guard after a call falls back on.
-    pub fn define_look_up(&mut self) {
+    /// Emits the code that the guards outside tables fall back on.
+    pub fn define_look_ups(&mut self) {
         LOOK_UP.store(self.code.here().get(), Ordering::Relaxed);
-        self.mark_pushed(Place::Returned, Pc(0));
-        self.code.load(SCRATCH, Memory::at(RSP, 0));
-        let entry = self.tables.select(&mut self.code, Table::Returns);
+        self.look_up(Table::Returns, Place::Returned);
+        self.call_look_up = self.code.here();
+        self.look_up(Table::Calls, Place::Called);
+    }
+
+    fn look_up(&mut self, table: Table, place: Place) {
+        self.mark_pushed(place, Pc(0));
+        self.code.load(SCRATCH, table.target());
+        let entry = self.tables.select(&mut self.code, table);
         self.code.jump_through(entry);
     }
 
@@ -78,10 +87,20 @@ impl Emitter {
         self.push_return_address(step);
         if self.is_conventional {
             self.direct([0xe8], Entry::Callee, target, step);
-            self.call_guard(step.next_pc());
+            self.return_guard(step.next_pc());
         } else {
             self.direct([0xe9], Entry::Body, target, step);
         }
+    }
+
+    /// Calls the address in `word`, which is most likely `expected`.
+    pub fn call_through(&mut self, step: &Step, word: u64, expected: Option<Pc>) {
+        self.push_return_address(step);
+        self.load_word_at(word);
+        let Some(expected) = expected else { return self.indirect_call(step) };
+        self.code.store(slot!(target), SCRATCH);
+        self.direct([0xe8], Entry::Linked, expected, step);
+        self.return_guard(step.next_pc());
     }
 
     /// Calls the address in the scratch register, after [`Self::push_return_address`].
@@ -92,7 +111,7 @@ impl Emitter {
         self.code.store(slot!(target), SCRATCH);
         let entry = self.tables.select(&mut self.code, Table::Calls);
         self.code.op(Width::Dword, [0xff], 2, entry); // call
-        self.call_guard(step.next_pc());
+        self.return_guard(step.next_pc());
     }
 
     pub fn push_return_address(&mut self, step: &Step) {
@@ -109,24 +128,34 @@ impl Emitter {
         self.mark_pushed(Place::Before, step.pc());
     }
 
-    fn call_guard(&mut self, pc: Pc) {
+    fn return_guard(&mut self, pc: Pc) {
+        let look_up = CacheAddress::new(LOOK_UP.load(Ordering::Relaxed)).expect("its definition");
         self.mark_pushed(Place::Returned, pc);
-        let (top, narrow) = (Memory::at(RSP, 0), i32::try_from(pc.0));
+        self.lone_guard(Table::Returns, pc).point_to(look_up);
+        self.code.pop_scratch();
+        self.scratch = Scratch::Unknown;
+    }
+
+    pub fn linked_guard(&mut self, pc: Pc) {
+        self.mark_pushed(Place::Called, pc);
+        self.lone_guard(Table::Calls, pc).point_to(self.call_look_up);
+    }
+
+    /// Compares `pc` with a target that is on its way to `table`, and returns the link for another.
+    fn lone_guard(&mut self, table: Table, pc: Pc) -> Link {
+        let narrow = i32::try_from(pc.0);
         match narrow {
             Ok(address) => {
-                self.code.op(Width::Qword, [0x81], Arithmetic::Cmp as u8, top);
+                self.code.op(Width::Qword, [0x81], Arithmetic::Cmp as u8, table.target());
                 self.code.push(address);
             }
             Err(_) => self.code.set_wide(SCRATCH, pc.0),
         }
-        self.call_guards.push(CallGuard(self.code.last_byte()));
+        self.lone_guards.push(LoneGuard(self.code.last_byte()));
         if narrow.is_err() {
-            self.code.arithmetic(Arithmetic::Cmp, SCRATCH, top);
+            self.code.arithmetic(Arithmetic::Cmp, SCRATCH, table.target());
         }
-        let look_up = CacheAddress::new(LOOK_UP.load(Ordering::Relaxed)).expect("its definition");
-        self.code.jump_if(NOT_ZERO).point_to(look_up);
-        self.code.pop_scratch();
-        self.scratch = Scratch::Unknown;
+        self.code.jump_if(NOT_ZERO)
     }
 
     /// Moves the cache's return address from the stack to the ring.

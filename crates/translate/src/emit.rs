@@ -7,7 +7,7 @@ use iced_x86::{Instruction, OpKind, Register};
 use crate::Pc;
 use crate::assembler::{Arithmetic, Memory, NOT_ZERO, RAX, RBP, RCX, RSP, Reg, SCRATCH, Width};
 use crate::cache::{Area, Cache, CacheAddress, Link};
-use crate::calls::CallGuard;
+use crate::calls::LoneGuard;
 use crate::check::{self, Site};
 use crate::exits::{Exit, Exits};
 use crate::mappings::{Entries, Entry};
@@ -42,6 +42,8 @@ pub struct Emitter {
     pub code: Area,
     pub marks: Marks,
     pub tables: Tables,
+    /// The code that makes an indirect call by way of its table.
+    pub call_look_up: CacheAddress,
     pub exits: Exits,
     pub sites: Vec<Site>,
     pub members: Vec<Member>,
@@ -55,7 +57,7 @@ pub struct Emitter {
     /// The direct branches and the entries of the code that is being written.
     pub branches: Vec<(Link, Target)>,
     pub entries: Vec<(Entry, Pc, CacheAddress)>,
-    pub call_guards: Vec<CallGuard>,
+    pub lone_guards: Vec<LoneGuard>,
 }
 
 impl Emitter {
@@ -72,6 +74,7 @@ impl Emitter {
         });
         let poison = check::emit_poison(&mut code);
         let mut emitter = Self {
+            call_look_up: code.here(),
             code,
             marks: Marks { marks, recoveries },
             tables,
@@ -84,9 +87,9 @@ impl Emitter {
             copied_up_to: None,
             branches: Vec::new(),
             entries: Vec::new(),
-            call_guards: Vec::new(),
+            lone_guards: Vec::new(),
         };
-        emitter.define_look_up();
+        emitter.define_look_ups();
         emitter
     }
 
@@ -115,11 +118,11 @@ impl Emitter {
         }
         self.entries.push((entry, pc, self.code.here()));
         self.scratch = Scratch::Unknown;
-        let Entry::Guard(table) = entry else {
-            if entry == Entry::Callee {
-                self.callee(pc);
-            }
-            return;
+        let table = match entry {
+            Entry::Body => return,
+            Entry::Callee => return self.callee(pc),
+            Entry::Linked => return self.linked_guard(pc),
+            Entry::Guard(table) => table,
         };
         match table {
             Table::Returns => self.mark_pushed(Place::Returned, pc),
@@ -150,7 +153,10 @@ impl Emitter {
             while let Some(check) = checks.next_if(|check| check.pc == step.pc()) {
                 self.check(check);
             }
-            self.step(step, Encoded::new(text.from(step.pc()), step.instruction.len()));
+            match step.flow {
+                Flow::Next | Flow::Trap => self.copy(step, text.from(step.pc())),
+                _ => self.branch(step, Encoded::new(text.from(step.pc()), step.instruction.len())),
+            }
             if matches!(self.scratch, Scratch::Anchor(base) if step.writes & base.bit() != 0) {
                 self.scratch = Scratch::Unknown;
             }
@@ -164,10 +170,7 @@ impl Emitter {
         }
     }
 
-    fn step(&mut self, step: &Step, encoded: Encoded) {
-        if let Flow::Next | Flow::Trap = step.flow {
-            return self.copy(step, encoded);
-        }
+    fn branch(&mut self, step: &Step, encoded: Encoded) {
         // A branch that follows copied code is covered by its mark, unless it is padded.
         let is_plain =
             matches!(step.flow, Flow::Branch(..)) && Link(self.code.here() + 2).is_atomic();
@@ -198,11 +201,7 @@ impl Emitter {
                 self.direct([0x0f, 0x80 | condition.0], Entry::Body, step.pc(), step);
             }
             Flow::Call(target) => self.direct_call(step, target),
-            Flow::CallThrough(word) => {
-                self.push_return_address(step);
-                self.load_word_at(word);
-                self.indirect_call(step);
-            }
+            Flow::CallThrough { word, expected } => self.call_through(step, word, expected),
             Flow::IndirectCall => {
                 self.push_return_address(step);
                 self.load_target(&step.instruction, 8);
@@ -228,7 +227,7 @@ impl Emitter {
         self.branches.push((self.code.jump(), target));
     }
 
-    fn load_word_at(&mut self, address: u64) {
+    pub fn load_word_at(&mut self, address: u64) {
         self.code.set(SCRATCH, address);
         self.code.load(SCRATCH, Memory::at(SCRATCH, 0));
     }
@@ -323,7 +322,7 @@ impl Emitter {
             let is_new = entries.add(entry, pc, address);
             is_new && matches!(entry, Entry::Guard(_))
         });
-        entries.call_guards.append(&mut self.call_guards);
+        entries.lone_guards.append(&mut self.lone_guards);
         for (link, Target { entry, pc, framed }) in self.branches.drain(..) {
             let exit = || self.exits.add(Exit::Branch { link, entry, pc, framed });
             link.point_to(entries.get(entry, pc).unwrap_or_else(exit));

@@ -66,6 +66,9 @@ pub trait Client: Sync {
     /// The readable and executable mapping that holds `pc`, if any.
     fn mapping(&self, pc: Pc) -> Option<Mapping>;
 
+    /// The word at `address`, if it is aligned and can be read.
+    fn word_at(&self, address: u64) -> Option<u64>;
+
     /// The program is about to touch forbidden bytes. It does so when this returns.
     fn bad_access(&self, access: &Access, registers: &Registers);
 

@@ -6,7 +6,7 @@ use core::ops::Range;
 use hashbrown::HashTable;
 
 use crate::cache::CacheAddress;
-use crate::calls::CallGuard;
+use crate::calls::LoneGuard;
 use crate::tables::{Table, Tables};
 use crate::{Client, Mapping, Pc};
 
@@ -20,6 +20,9 @@ pub enum Entry {
     Body,
     /// For a direct call. It takes the cache's return address off the stack.
     Callee,
+    /// For a call through a word that held this address when the call was translated. It is a guard
+    /// in no table, which falls back on [`Table::Calls`].
+    Linked,
     /// For an indirect branch.
     Guard(Table),
 }
@@ -28,7 +31,7 @@ pub enum Entry {
 #[derive(Default)]
 pub struct Entries {
     addresses: HashTable<(u64, CacheAddress)>,
-    pub call_guards: Vec<CallGuard>,
+    pub lone_guards: Vec<LoneGuard>,
 }
 
 impl Entries {
@@ -38,6 +41,7 @@ impl Entries {
                 Entry::Guard(table) => table as u64,
                 Entry::Body => 3,
                 Entry::Callee => 4,
+                Entry::Linked => 5,
             }
     }
 
@@ -67,7 +71,7 @@ impl Entries {
     }
 
     fn clear(&mut self, tables: &Tables) {
-        self.call_guards.drain(..).for_each(CallGuard::close);
+        self.lone_guards.drain(..).for_each(LoneGuard::close);
         for (key, guard) in self.addresses.drain() {
             if let Some(&table) = Table::ALL.get(key as usize & 7) {
                 tables.remove(table, Pc(key >> 3), guard);

@@ -77,30 +77,35 @@ impl Encoded {
 }
 
 impl Emitter {
-    pub fn copy(&mut self, step: &Step, mut encoded: Encoded) {
-        let instruction = &step.instruction;
+    /// `code` starts with the step's instruction.
+    pub fn copy(&mut self, step: &Step, code: &[u8]) {
         if step.reads & SCRATCH.bit() != 0 && self.scratch != Scratch::Loaded {
             self.mark(Place::Before, step.pc());
             self.code.unspill(SCRATCH);
             self.scratch = Scratch::Loaded;
         }
-        let address = instruction.memory_displacement64();
-        let distance = i32::try_from(
-            address.wrapping_sub(self.code.here().get() + encoded.length as u64) as i64,
-        );
-        match distance {
-            _ if instruction.memory_base() != Register::RIP => self.verbatim(step, encoded),
-            Ok(distance) => {
-                encoded.splice(step.displacement_offset.into(), 4, &distance.to_le_bytes());
-                self.verbatim(step, encoded);
-            }
-            Err(_) => self.far(step, encoded, address),
+        if step.instruction.memory_base() == Register::RIP {
+            self.relative(step, code);
+        } else {
+            self.verbatim(step, Encoded::new(code, step.instruction.len()));
         }
         if step.writes & SCRATCH.bit() != 0 {
             self.mark(Place::BeforeSpill, step.next_pc());
             self.code.spill(SCRATCH);
             self.scratch = Scratch::Loaded;
         }
+    }
+
+    fn relative(&mut self, step: &Step, code: &[u8]) {
+        let mut encoded = Encoded::new(code, step.instruction.len());
+        let address = step.instruction.memory_displacement64();
+        let distance = address.wrapping_sub(self.code.here().get() + encoded.length as u64);
+        let Ok(distance) = i32::try_from(distance as i64) else {
+            return self.far(step, encoded, address);
+        };
+        encoded.bytes[step.displacement_offset.into()..][..4]
+            .copy_from_slice(&distance.to_le_bytes());
+        self.verbatim(step, encoded);
     }
 
     #[inline]

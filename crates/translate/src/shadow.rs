@@ -107,8 +107,8 @@ impl Shadow {
     #[inline]
     pub fn first_forbidden(self, start: u64, size: u64) -> Option<u64> {
         // One load covers 57 bytes, whatever the alignment.
-        if size <= 56 && (SPAN.end..1 << ADDRESS_BITS).contains(&start) {
-            // SAFETY: the address is above the shadow, and in the address space.
+        if size <= 56 && start < 1 << ADDRESS_BITS && !SPAN.contains(&start) {
+            // SAFETY: the address is outside the shadow, and in the address space.
             let bits = unsafe { load(start) } >> (start % 8) & ((1 << size) - 1);
             return (bits != 0).then(|| start + u64::from(bits.trailing_zeros()));
         }

@@ -13,7 +13,7 @@ use core::slice;
 use core::sync::atomic::{AtomicU64, Ordering};
 
 use crate::Pc;
-use crate::assembler::{Arithmetic, Memory, NOT_ZERO, RCX, RSP, SCRATCH};
+use crate::assembler::{Arithmetic, Memory, NOT_ZERO, Operand, RCX, RSP, SCRATCH};
 use crate::cache::{Area, CacheAddress, Link, TABLES_SIZE};
 use crate::thread::slot;
 
@@ -47,6 +47,11 @@ impl Table {
 
     fn mask(self) -> u32 {
         self.extent().1 - 1
+    }
+
+    /// Where the target of a return or a call is.
+    pub fn target(self) -> Operand {
+        if self == Self::Calls { slot!(target) } else { Memory::at(RSP, 0).into() }
     }
 
     /// The distance from a guard to its link.
@@ -129,9 +134,8 @@ pub fn emit_guard(code: &mut Area, table: Table, pc: Pc) {
         code.lea(RCX, Memory { index: Some(SCRATCH), ..Memory::at(RCX, 0) });
         code.jump_unless_rcx_zero()
     } else {
-        let target = if table == Table::Calls { slot!(target) } else { Memory::at(RSP, 0).into() };
         code.set_wide(SCRATCH, pc.0);
-        code.arithmetic(Arithmetic::Cmp, SCRATCH, target);
+        code.arithmetic(Arithmetic::Cmp, SCRATCH, table.target());
         code.jump_if(NOT_ZERO)
     };
     debug_assert_eq!(link.0, guard + table.link_distance());

@@ -10,10 +10,10 @@ use iced_x86::{
     Mnemonic, OpAccess, OpKind, Register,
 };
 
-use crate::Pc;
 use crate::assembler::{Condition, NOT_ZERO, RBP, Reg, ZERO};
 use crate::mappings::{Entry, Known};
 use crate::plan::{self, Touch};
+use crate::{Client, Pc};
 
 const MAX_STEPS: usize = 256;
 /// Volatile code is compared whole each time, also when an early branch leaves it.
@@ -56,10 +56,20 @@ impl<'a> Text<'a> {
         decoder.set_position(pc.0.wrapping_sub(self.start.0) as usize).is_ok()
     }
 
+    /// The bytes from `pc` on, without any `endbr64`.
+    fn after_landing(self, pc: Pc) -> &'a [u8] {
+        let code = self.from(pc);
+        code.strip_prefix(&[0xf3, 0x0f, 0x1e, 0xfa]).unwrap_or(code)
+    }
+
+    /// Whether the code at `pc` pushes a constant, as that which binds a function at its first call.
+    fn binds(self, pc: Pc) -> bool {
+        self.after_landing(pc).starts_with(&[0x68])
+    }
+
     /// The word that the code at `pc` jumps through, if it is an entry of a procedure linkage table.
     fn linkage_word(self, pc: Pc) -> Option<u64> {
-        let code = self.from(pc);
-        let rest = code.strip_prefix(&[0xf3, 0x0f, 0x1e, 0xfa]).unwrap_or(code); // endbr64
+        let (code, rest) = (self.from(pc), self.after_landing(pc));
         let rest = rest.strip_prefix(&[0xf2]).unwrap_or(rest); // bnd
         let (distance, rest) = rest.strip_prefix(&[0xff, 0x25])?.split_first_chunk()?;
         let next = pc.0 + (code.len() - rest.len()) as u64;
@@ -83,8 +93,11 @@ pub enum Flow {
     /// is not known beforehand.
     Repeat(Condition),
     Call(Pc),
-    /// A call to a linkage table's entry, which jumps through this word.
-    CallThrough(u64),
+    /// A call to the address in a global word, be it by way of a linkage table's entry.
+    CallThrough {
+        word: u64,
+        expected: Option<Pc>,
+    },
     IndirectCall,
     IndirectJump,
     Return,
@@ -95,6 +108,7 @@ impl Flow {
     /// `None` for an instruction that cannot be translated.
     fn of(instruction: &Instruction, text: Text) -> Option<Self> {
         let target = Pc(instruction.near_branch_target());
+        let through = |word| Self::CallThrough { word, expected: None };
         let is_repeated = instruction.has_repe_prefix() || instruction.has_repne_prefix();
         Some(match (instruction.flow_control(), instruction.code()) {
             (_, Code::INVALID) => return None,
@@ -114,7 +128,10 @@ impl Flow {
             ),
             (FlowControl::ConditionalBranch, _) => Self::ShortBranch(target),
             (_, Code::Call_rel32_64) => {
-                text.linkage_word(target).map_or(Self::Call(target), Self::CallThrough)
+                text.linkage_word(target).map_or(Self::Call(target), through)
+            }
+            (_, Code::Call_rm64) if instruction.memory_base() == Register::RIP => {
+                through(instruction.memory_displacement64())
             }
             (_, Code::Call_rm64) => Self::IndirectCall,
             (_, Code::Jmp_rm64) => Self::IndirectJump,
@@ -127,7 +144,7 @@ impl Flow {
     }
 
     pub fn is_call(self) -> bool {
-        matches!(self, Self::Call(_) | Self::CallThrough(_) | Self::IndirectCall)
+        matches!(self, Self::Call(_) | Self::CallThrough { .. } | Self::IndirectCall)
     }
 
     pub fn falls_through(self) -> bool {
@@ -226,6 +243,16 @@ impl Trace {
                 && let Some(target) = self.step_at(target)
             {
                 self.steps[target].is_label = true;
+            }
+        }
+    }
+
+    /// Notes where each call through a word would go now, unless that is about to change.
+    pub fn expect_targets(&mut self, text: Text, client: &dyn Client) {
+        for step in &mut self.steps {
+            if let Flow::CallThrough { word, expected } = &mut step.flow {
+                *expected =
+                    client.word_at(*word).map(Pc).filter(|&pc| pc.0 != 0 && !text.binds(pc));
             }
         }
     }

@@ -70,6 +70,10 @@ impl Translator {
     pub fn serve(&mut self, state: &mut State, is_backwards: bool) -> u64 {
         let number = state.registers[SCRATCH.number()] as u32;
         let (target, found) = match self.emitter.exits.get(number) {
+            Exit::Branch { link, entry: Entry::Linked, pc, .. } if pc.0 != state.target => {
+                link.point_to(self.emitter.call_look_up);
+                return self.emitter.call_look_up.get();
+            }
             Exit::Branch { link, entry, pc, framed } => {
                 let target = Target { entry, pc, framed };
                 (target, self.find(target).inspect(|&found| link.point_to(found)))
@@ -151,6 +155,9 @@ impl Translator {
             }
             self.trace.decode(text, pc, framed && !is_volatile, known);
             let end = self.trace.steps.last().ok_or(Escape::Instruction)?.next_pc();
+            if known.mapping.conventional {
+                self.trace.expect_targets(text, self.client);
+            }
             if is_volatile {
                 text = Text::new(pc, &self.original[..(end.0 - pc.0) as usize]);
             }
@@ -160,7 +167,7 @@ impl Translator {
         if entry != Entry::Body {
             emitter.entry(entry, pc);
         }
-        if entry == Entry::Guard(Table::Calls) {
+        if let Entry::Linked | Entry::Guard(Table::Calls) = entry {
             emitter.entry(Entry::Callee, pc);
         }
         if has_body || is_volatile && entry != Entry::Body {
@@ -193,7 +200,7 @@ impl Translator {
             Entry::Guard(Table::Jumps) => {
                 state.registers[RCX.number()] = state.spills[RCX.number()]
             }
-            Entry::Callee | Entry::Guard(_) => state.registers[RSP.number()] += 8,
+            Entry::Callee | Entry::Linked | Entry::Guard(_) => state.registers[RSP.number()] += 8,
         }
         state.registers[SCRATCH.number()] = state.spills[SCRATCH.number()];
         target.pc.0
@@ -248,7 +255,7 @@ impl Emitter {
                 continue;
             }
             self.code.align(16);
-            for entry in [Entry::Guard(Table::Calls), Entry::Callee, Entry::Body] {
+            for entry in [Entry::Linked, Entry::Callee, Entry::Body] {
                 self.entry(entry, pc);
             }
             self.mark(Place::Before, pc);

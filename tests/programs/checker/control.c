@@ -176,6 +176,26 @@ __asm__(".text; call_then_give_number: push %rax; call *%rdi; pop %rcx\n"
 
 CASE(return_into_patched_code) { CHECK(call_then_give_number(patch_caller) == 2); }
 
+int (*hook)(void), call_hook(int), call_hook_too(int);
+#define CALL_HOOK(name)                                                           \
+    __asm__(".text;" #name ": .cfi_startproc; push %rax; .cfi_def_cfa_offset 16\n" \
+            "test %edi, %edi; jz 1f; call *hook(%rip); 1: pop %rcx; ret; .cfi_endproc");
+CALL_HOOK(call_hook) CALL_HOOK(call_hook_too)
+
+static int one(void) { return 1; }
+static int two(void) { return (long)read_stale(freed(8)) + 2; }
+
+/* Both calls are translated while the word leads to `one`. Only the first is made before it changes. */
+CASE(call_through_a_changing_word) {
+    hook = one;
+    call_hook_too(0);
+    CHECK(call_hook(1) == 1);
+    for (int i = 0; i < 4; i++) {
+        hook = i % 2 ? one : two;
+        CHECK(call_hook(1) == 2 - i % 2 && call_hook_too(1) == 2 - i % 2);
+    }
+}
+
 CASE(children) {
     char *p = freed(8), *command[] = {"true", NULL};
     pid_t child = fork();

@@ -58,10 +58,11 @@ pub struct Checked;
 #[inline(always)]
 fn serve(
     entry: Entry,
-    prepare: impl FnOnce() -> bool,
-    work: impl FnOnce(&mut Call) -> Option<Address>,
+    prepare: impl Fn() -> bool,
+    work: impl Fn(&mut Call) -> Option<Address>,
 ) -> Option<Block> {
-    let registers = &Registers::here();
+    // The closures hold only its address. A copy of what has just been written would stall.
+    let job = &(Registers::here(), entry, prepare, work);
     Block::at(Address(machine::natively(
         #[inline(always)]
         move || {
@@ -69,6 +70,7 @@ fn serve(
             local.enter(
                 #[inline(always)]
                 move |thread| {
+                    let &(ref registers, entry, ref prepare, ref work) = job;
                     let origin = match prepare() {
                         true => thread.witness.origin(registers, entry),
                         false => thread.witness.untraced_free(),

@@ -65,6 +65,13 @@ impl Client for Checker {
         })
     }
 
+    fn word_at(&self, address: u64) -> Option<u64> {
+        let word = Address(address as usize);
+        // SAFETY: it is readable, and a thread that would unmap it waits at the gate.
+        let read = || unsafe { word.as_ptr::<u64>().read_volatile() };
+        (word.is_aligned(8) && is_readable(word)).then(read)
+    }
+
     fn bad_access(&self, access: &Access, registers: &Registers) {
         let shadow = settings::get().shadow;
         let Some(offending) = shadow.and_then(|it| it.first_forbidden(access.address, access.size))
