@@ -124,11 +124,9 @@ impl Shadow {
         let end = start.saturating_add(size).min(limit);
         let mut address = start;
         while address < end {
-            // Long ranges are passed over four loads at a time.
-            // SAFETY: all four addresses are in the range.
-            while end - address > 256
-                && unsafe { [0, 64, 128, 192].map(|offset| load(address + offset)) } == [0; 4]
-            {
+            // SAFETY: it is called where all four addresses are in the range.
+            let four_loads = |from| [0, 64, 128, 192].map(|offset| unsafe { load(from + offset) });
+            while end - address > 256 && four_loads(address) == [0; 4] {
                 address = address / 8 * 8 + 256;
             }
             // SAFETY: the address is outside the shadow, and in the address space.
