@@ -58,6 +58,13 @@ pub use thread::forget_spills;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Pc(pub u64);
 
+impl Pc {
+    /// Whether no memory can have it, with the usual 48 bits of an address.
+    fn is_impossible(self) -> bool {
+        !(-1..=0).contains(&(self.0.cast_signed() >> 47))
+    }
+}
+
 /// What the translator needs from its user.
 ///
 /// These run in the gate: natively, with signals blocked, one at a time. They must keep `errno`,

@@ -9,10 +9,10 @@ use libc::{REG_EFL, REG_R11, REG_RIP, REG_RSP, c_int, siginfo_t, ucontext_t};
 
 use crate::assembler::{Reg, SCRATCH};
 use crate::cache::CacheAddress;
-use crate::gate;
 use crate::marks::{Mark, Place, mark_at, recovery_from};
 use crate::native::call_translated;
 use crate::thread::{self, State};
+use crate::{Pc, gate};
 
 /// The routine that jumps to the address in the scratch register.
 static JUMP: AtomicU64 = AtomicU64::new(0);
@@ -82,6 +82,12 @@ impl Interruption {
                 }
                 _ => {}
             }
+        } else if signal == libc::SIGSEGV
+            && Pc(state.resume).is_impossible()
+            && CacheAddress::new(interrupted.get(REG_RIP)).is_some()
+        {
+            // The jump itself faults, and it is the gate's.
+            registers.set(REG_RIP, state.resume);
         }
         Self { registers: interrupted, state, mark }
     }

@@ -94,6 +94,7 @@ fn a_crash_is_told_with_its_stack_and_passed_on() {
     let run = check("", "null_write").stderr_has("crash: SIGSEGV, from a write at 0x0");
     let run = run.stderr_has("in null_write()").stderr_lacks("no leaks");
     assert_eq!(run.status.signal(), Some(libc::SIGSEGV), "{run}");
+    check("", "smashed_stack").stderr_has("0x4141414141414141 (an overwritten return address?)");
 }
 
 #[test]

@@ -90,6 +90,8 @@ CASE(wild_read) { opaque(*opaque((volatile long *)0x4141414141414141)); }
 
 CASE(null_call) { opaque((void (*)())0)(); }
 
+CASE(smashed_stack) { memset(opaque(__builtin_frame_address(0)), 'A', 24); }
+
 CASE(in_thread) {
     pthread_t thread;
     pthread_create(&thread, 0, [](void *) -> void * { return stale_read(), nullptr; }, 0);

@@ -249,7 +249,7 @@ impl<R: Reporter> Judge<R> {
                     is_jump: crash.is_jump,
                     writes: crash.writes,
                     size: Some(crash.size as u64).filter(|&size| size > 0),
-                    event: name_event(namer, &hearing.loaded, crash.function, crash.event),
+                    event: name_event(namer, &hearing.loaded, "", crash.event),
                 });
                 process.crash.iter().for_each(|crash| reporter.crash(process, crash));
             }

@@ -190,7 +190,8 @@ records! {
         pub signal: u32,
         /// Whether the processor raised it.
         pub is_fault: bool,
-        /// Whether the program jumped to `address`. The stack is then the caller's.
+        /// Whether the program jumped to `address`. The stack is then the caller's, or empty if
+        /// it was no call.
         pub is_jump: bool,
         /// The address that the processor refused, if it was the processor that raised the signal.
         pub address: Option<Address>,
@@ -198,8 +199,6 @@ records! {
         pub writes: Option<bool>,
         /// The bytes of the refused access, or 0 if that is not known.
         pub size: usize,
-        /// The function of libc that the checker was running for the program, or empty.
-        pub function: &'a str,
         /// The thread that took it, and where it was.
         pub event: Event<'a>,
     }

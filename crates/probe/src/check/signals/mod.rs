@@ -2,26 +2,21 @@
 //! handlers, and reports a signal that is about to kill the process.
 
 pub(super) mod actions;
+mod crash;
 pub mod exports;
 
 use core::ffi::c_int;
 use core::mem::transmute;
 
-use clearheap_alloc::address::{Address, Span};
 use clearheap_alloc::os::keeping_errno;
-use clearheap_malloc::Entry;
-use clearheap_wire::check::{Action, Crash, Finding, Occasion, SCAN_SIGNAL};
+use clearheap_wire::check::{Occasion, SCAN_SIGNAL};
 use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP, siginfo_t, ucontext_t};
 use rustix::process::getpid;
 use rustix::thread::gettid;
 
 pub(super) use self::actions::start;
-use super::faults::{self, Deed};
-use super::heap::Cell;
 use super::local::{self, Local};
 use super::mask::{self, STOP_SIGNAL};
-use super::send::sender;
-use super::stacks::Frames;
 use super::{machine, scan};
 
 /// The program's handler may never return, or unwind through this, which has nothing to drop. With
@@ -106,50 +101,10 @@ fn die(info: &siginfo_t, context: &mut ucontext_t, is_fault: bool) {
     let signal = info.si_signo;
     mask::set(!mask::bit(STOP_SIGNAL));
     if local::is_own_process() {
-        report(info, context, is_fault);
+        crash::report(info, context, is_fault);
         scan::scan(Occasion::Signal, &machine::interrupted(context), None);
     }
     actions::reset(signal);
     *blocked_after(context) = !mask::bit(signal);
     send_again(info);
-}
-
-fn report(info: &siginfo_t, context: &ucontext_t, is_fault: bool) {
-    let is_memory = is_fault && matches!(info.si_signo, SIGSEGV | SIGBUS);
-    // SAFETY: the kernel sets the field for a fault, unless it does not know the address.
-    let address = Address::of(unsafe { info.si_addr() });
-    let address = (is_fault && info.si_code != libc::SI_KERNEL).then_some(address);
-    let mut frame = machine::interrupted(context);
-    let is_jump = is_memory && address == Some(Address(frame.address().0));
-    let (writes, size) = match is_memory && !is_jump {
-        true => (machine::was_writing(context), machine::access_size(frame.address())),
-        false => (None, 0),
-    };
-    if is_jump {
-        frame = machine::caller_of_wild(context).unwrap_or(frame);
-    }
-    Local::current().visit(&mut |thread| {
-        let origin = thread.witness.origin(&frame, Entry::Malloc);
-        // The middle of a huge block has no shadow once it is freed, and faults instead.
-        if let Some(address) = address.filter(|_| is_memory)
-            && Cell::at(address).and_then(Cell::tenant).is_some_and(|it| it.freed.is_some())
-        {
-            let action = if writes == Some(true) { Action::Write } else { Action::Read };
-            faults::access(Deed::new(action, Span::at(address, size.max(1)), address, origin));
-        }
-        let (signal, frames) = (info.si_signo as u32, &mut Frames::new());
-        let event = faults::call(origin, frames).event;
-        let mut sender = sender();
-        sender.send(&Finding::Crash(Crash {
-            signal,
-            is_fault,
-            is_jump,
-            address,
-            writes,
-            size,
-            function: "",
-            event,
-        }));
-        sender.wait();
-    });
 }

@@ -140,6 +140,9 @@ pub fn crash(crash: &Crash) -> String {
     };
     match crash.address {
         _ if !crash.is_refused_access() => signal,
+        Some(address) if crash.is_jump && crash.event.stack.0.is_empty() => {
+            format!("{signal}, from {access} {address:#x} (an overwritten return address?)")
+        }
         Some(address @ ..0x1000) => {
             format!("{signal}, from {access} {address:#x} (a null pointer?)")
         }
