@@ -156,9 +156,10 @@ impl Cache {
         let all = ProtFlags::READ | ProtFlags::WRITE | ProtFlags::EXEC;
         let low = MapFlags::from_bits_retain(libc::MAP_32BIT as u32);
         let flags = MapFlags::PRIVATE | MapFlags::NORESERVE | low;
+        // As high as it can be, since SBCL and others want fixed addresses just above 1 GiB.
+        let hint = ptr::without_provenance_mut((i32::MAX as u32 - SIZE - 2 * HUGE_PAGE) as usize);
         // SAFETY: the kernel chooses a free place.
-        let mapped =
-            unsafe { mm::mmap_anonymous(ptr::null_mut(), (SIZE + HUGE_PAGE) as _, all, flags) };
+        let mapped = unsafe { mm::mmap_anonymous(hint, (SIZE + HUGE_PAGE) as _, all, flags) };
         let tables = CacheAddress((mapped? as u32).next_multiple_of(HUGE_PAGE));
         START.store(tables.0, Ordering::Relaxed);
 

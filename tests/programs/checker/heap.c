@@ -99,6 +99,17 @@ CASE(null_call) {
     hide(NULL);
 }
 
+CASE(wild_call) {
+    DIES_OF(SIGSEGV);
+    ((void (*)(void))hide((void *)0x4141414141414141))();
+    hide(NULL);
+}
+
+CASE(low_fixed_address) {
+    void *wanted = (void *)0x50000000;
+    CHECK(mmap(wanted, MIB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == wanted);
+}
+
 CASE(wild_pointer) {
     DIES_OF(SIGSEGV);
     PEEK((void *)0x4141414141414141);
