@@ -60,17 +60,46 @@ pub enum Kind {
 }
 
 /// The scan's state for one block. The caller supplies the memory for these.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct Mark {
-    kind: Kind,
+    /// The owner of an indirectly lost block, or else one of the numbers that no block has.
+    kind: u32,
     /// The next block on the stack of those still to be read. The last one names itself.
-    pending: Option<BlockId>,
+    pending: u32,
+}
+
+const MAX_BLOCKS: u32 = u32::MAX - 3;
+const DEFINITELY_LOST: u32 = MAX_BLOCKS;
+const POSSIBLY_LOST: u32 = MAX_BLOCKS + 1;
+const STILL_REACHABLE: u32 = MAX_BLOCKS + 2;
+const NOT_PENDING: u32 = MAX_BLOCKS + 3;
+
+impl Default for Mark {
+    fn default() -> Self {
+        Self { kind: DEFINITELY_LOST, pending: NOT_PENDING }
+    }
 }
 
 impl Mark {
     /// The block's kind, once [`Scan::finish`] has run.
+    #[inline]
     pub fn kind(&self) -> Kind {
-        self.kind
+        match self.kind {
+            DEFINITELY_LOST => Kind::DefinitelyLost,
+            POSSIBLY_LOST => Kind::PossiblyLost,
+            STILL_REACHABLE => Kind::StillReachable,
+            owner => Kind::IndirectlyLost { owner: BlockId(owner) },
+        }
+    }
+
+    #[inline]
+    fn set_kind(&mut self, kind: Kind) {
+        self.kind = match kind {
+            Kind::DefinitelyLost => DEFINITELY_LOST,
+            Kind::PossiblyLost => POSSIBLY_LOST,
+            Kind::StillReachable => STILL_REACHABLE,
+            Kind::IndirectlyLost { owner } => owner.0,
+        };
     }
 }
 
@@ -88,7 +117,7 @@ impl<'a, B: Blocks> Scan<'a, B> {
     ///
     /// If there are more marks than a [`BlockId`] can number.
     pub fn new(blocks: &'a B, marks: &'a mut [Mark]) -> Self {
-        assert!(u32::try_from(marks.len()).is_ok(), "too many blocks");
+        assert!(marks.len() <= MAX_BLOCKS as usize, "too many blocks");
         marks.fill(Mark::default());
         Self { blocks, marks, pending: None }
     }
@@ -102,7 +131,7 @@ impl<'a, B: Blocks> Scan<'a, B> {
     pub fn finish(mut self) {
         let blocks = self.blocks;
         while let Some(block) = self.pop() {
-            let from = self.marks[block.index()].kind;
+            let from = self.marks[block.index()].kind();
             blocks.words(block, |word| self.reach(word, from));
         }
 
@@ -128,7 +157,7 @@ impl<'a, B: Blocks> Scan<'a, B> {
             Some(Pointer::Interior(block)) => (block, Kind::PossiblyLost),
             None => return,
         };
-        let known = self.marks[block.index()].kind;
+        let known = self.marks[block.index()].kind();
         if known != kind && known != Kind::StillReachable {
             self.push(block, kind);
         }
@@ -137,7 +166,7 @@ impl<'a, B: Blocks> Scan<'a, B> {
     /// If `first` is definitely lost, follows its pointers to each block that `new_owner` gives an
     /// owner. A block that is its own owner is lost indirectly, but not charged yet.
     fn claim_from(&mut self, first: BlockId, new_owner: impl Fn(Kind, BlockId) -> Option<BlockId>) {
-        if self.marks[first.index()].kind != Kind::DefinitelyLost {
+        if self.marks[first.index()].kind() != Kind::DefinitelyLost {
             return;
         }
         let blocks = self.blocks;
@@ -146,7 +175,7 @@ impl<'a, B: Blocks> Scan<'a, B> {
             blocks.words(holder, |word| {
                 if let Some(Pointer::Start(block) | Pointer::Interior(block)) = blocks.find(word)
                     && block != first
-                    && let Some(owner) = new_owner(self.marks[block.index()].kind, block)
+                    && let Some(owner) = new_owner(self.marks[block.index()].kind(), block)
                 {
                     self.push(block, Kind::IndirectlyLost { owner });
                 }
@@ -156,15 +185,16 @@ impl<'a, B: Blocks> Scan<'a, B> {
 
     fn push(&mut self, block: BlockId, kind: Kind) {
         let mark = &mut self.marks[block.index()];
-        mark.kind = kind;
-        if mark.pending.is_none() {
-            mark.pending = self.pending.replace(block).or(Some(block));
+        mark.set_kind(kind);
+        if mark.pending == NOT_PENDING {
+            mark.pending = self.pending.replace(block).unwrap_or(block).0;
         }
     }
 
     fn pop(&mut self) -> Option<BlockId> {
         let block = self.pending?;
-        self.pending = self.marks[block.index()].pending.take().filter(|&next| next != block);
+        let next = core::mem::replace(&mut self.marks[block.index()].pending, NOT_PENDING);
+        self.pending = Some(BlockId(next)).filter(|&next| next != block);
         Some(block)
     }
 }

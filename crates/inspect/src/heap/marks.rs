@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Bin, Cause, Damage, State};
 use crate::address::Address;
+use crate::address_list::prefetch;
 
 /// Smallest blocks to a leaf. Leaves exist only where there are marks.
 const LEAF: u64 = 8192;
@@ -35,6 +36,13 @@ impl Marks {
         self.count += 1;
         bin.add(block, size);
         Ok(())
+    }
+
+    /// Starts to fetch the place of a block's mark.
+    #[inline]
+    pub fn prefetch(&self, block: Address) {
+        let (leaf, byte, ..) = self.place(block);
+        self.leaves.get(&leaf).into_iter().for_each(|leaf| prefetch(&leaf[byte]));
     }
 
     /// Removes a block's mark.

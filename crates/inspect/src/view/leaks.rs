@@ -61,10 +61,28 @@ struct Group {
 #[derive(Default)]
 struct Snapshot {
     starts: AddressList,
-    /// Each block's size, and where its words end.
-    blocks: Vec<(u64, usize)>,
+    blocks: Vec<Entry>,
+    /// The sizes that no entry has room for, by the block's index.
+    large_sizes: FxHashMap<usize, u64>,
     words: Vec<u64>,
     roots: Vec<u64>,
+}
+
+/// Where a block's words end, and below that its size, or `LARGE`.
+#[derive(Clone, Copy)]
+struct Entry(u64);
+
+impl Entry {
+    const SIZE_BITS: u32 = 20;
+    const LARGE: u64 = (1 << Self::SIZE_BITS) - 1;
+
+    fn new(size: u64, words_end: usize) -> Self {
+        Self((words_end as u64) << Self::SIZE_BITS | size.min(Self::LARGE))
+    }
+
+    fn words_end(self) -> usize {
+        (self.0 >> Self::SIZE_BITS) as usize
+    }
 }
 
 impl Blocks for Snapshot {
@@ -73,13 +91,14 @@ impl Blocks for Snapshot {
         let block = BlockId(index as u32);
         match Address(word) - start {
             0 => Some(Pointer::Start(block)),
-            offset => (offset < self.blocks[index].0).then_some(Pointer::Interior(block)),
+            offset => (offset < self.size(index)).then_some(Pointer::Interior(block)),
         }
     }
 
     fn words(&self, block: BlockId, visit: impl FnMut(u64)) {
-        let first = block.index().checked_sub(1).map_or(0, |before| self.blocks[before].1);
-        self.words[first..self.blocks[block.index()].1].iter().copied().for_each(visit);
+        let first =
+            block.index().checked_sub(1).map_or(0, |before| self.blocks[before].words_end());
+        self.words[first..self.blocks[block.index()].words_end()].iter().copied().for_each(visit);
     }
 }
 
@@ -105,8 +124,7 @@ impl Snapshot {
         let findings = heap.walk(Depth::Headers, |chunk| {
             if chunk.state == State::InUse {
                 collect(chunk.block, &mut snapshot.words);
-                snapshot.starts.push(chunk.address());
-                snapshot.blocks.push((chunk.block.len(), snapshot.words.len()));
+                snapshot.add(chunk.block);
             } else if chunk.state.usage() == Usage::Unknown {
                 collect(chunk.extent, &mut snapshot.roots);
             }
@@ -114,6 +132,22 @@ impl Snapshot {
         roots(heap).for_each(|span| collect(span, &mut snapshot.roots));
         snapshot.roots.extend(heap.target.threads.iter().flat_map(|thread| &thread.registers));
         (snapshot, findings)
+    }
+
+    /// Adds the block whose words were added last.
+    fn add(&mut self, block: Span) {
+        if block.len() >= Entry::LARGE {
+            self.large_sizes.insert(self.blocks.len(), block.len());
+        }
+        self.starts.push(block.start);
+        self.blocks.push(Entry::new(block.len(), self.words.len()));
+    }
+
+    fn size(&self, index: usize) -> u64 {
+        match self.blocks[index].0 & Entry::LARGE {
+            Entry::LARGE => self.large_sizes[&index],
+            size => size,
+        }
     }
 }
 
@@ -174,7 +208,8 @@ impl Leaks {
         let mut leaks = Self::default();
         let (mut reader, mut types) = (Reader::new(target), CppTypes::new(target));
         let mut groups = FxHashMap::default();
-        for (index, (mark, &(size, _))) in marks.iter().zip(&snapshot.blocks).enumerate() {
+        for (index, mark) in marks.iter().enumerate() {
+            let size = snapshot.size(index);
             let (total, indirect) = match mark.kind() {
                 Kind::DefinitelyLost => (&mut leaks.definitely_lost, Some(false)),
                 Kind::IndirectlyLost { .. } => (&mut leaks.indirectly_lost, Some(true)),

@@ -7,6 +7,8 @@
 //! Even in the table each step would wait for a cache miss. So an entry also names the one that
 //! comes some steps later, which is fetched meanwhile.
 
+use std::iter;
+
 use super::Glibc;
 use super::format::{ChunkAddress, Header};
 use super::segments::Shape;
@@ -79,7 +81,6 @@ impl<'a, const N: usize> Links<'a, N> {
     pub fn get(&mut self, chunk: ChunkAddress) -> Option<Node<N>> {
         let index = if chunk.0 == self.expected.0 { self.expected.1 } else { self.index(chunk.0) };
         if let Some(&entry) = self.entries.get(index as usize) {
-            self.entries.get(entry.ahead as usize).into_iter().for_each(prefetch);
             let links = entry.links(chunk.0);
             self.expected = (links[0], entry.next);
             return Some(Node { size: entry.size.into(), links });
@@ -90,6 +91,16 @@ impl<'a, const N: usize> Links<'a, N> {
             self.connect();
         }
         self.read(chunk)
+    }
+
+    /// The chunks that follow the last one asked for, as far as the table has them.
+    pub fn coming(&self) -> impl Iterator<Item = ChunkAddress> {
+        let steps = iter::successors(Some(self.expected), |&(chunk, index)| {
+            let entry = self.entries.get(index as usize)?;
+            self.entries.get(entry.ahead as usize).into_iter().for_each(prefetch);
+            Some((entry.links(chunk)[0], entry.next))
+        });
+        steps.map(|(chunk, _)| ChunkAddress(chunk))
     }
 
     #[inline]

@@ -23,6 +23,9 @@ use crate::target::Target;
 /// The index of the first bin for a range of sizes, the unsorted bin's being 0.
 const FIRST_LARGE_BIN: usize = 63;
 
+/// The chunks of a list whose marks are fetched together.
+const BATCH: usize = 64;
+
 /// A tcache bin or a fastbin.
 struct Cache {
     bin: Bin,
@@ -255,6 +258,9 @@ impl Lists<'_> {
                 node.size
             );
             return Err(blame(bin, link_at, problem));
+        }
+        if bin.count.is_multiple_of(BATCH as u64) {
+            links.coming().take(BATCH).for_each(|chunk| self.marks.prefetch(format.block(chunk)));
         }
         self.marks.enter(bin, block, node.size).map_err(Stop::Damaged)?;
         Ok(node)
