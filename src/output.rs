@@ -4,15 +4,16 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anstream::AutoStream;
 use anstyle::{AnsiColor, Style};
+use object::elf::ELFMAG;
 use serde::Serialize;
 
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result, Status};
 
 /// Lets `write` print styled text to standard output.
 pub fn text(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
@@ -31,11 +32,28 @@ pub fn json(document: &impl Serialize) -> Result<()> {
 
 /// Lets `write` fill the file that the user has named.
 pub fn file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    let filled = File::create(path).map(BufWriter::new).and_then(|mut out| {
-        write(&mut out)?;
-        out.flush()
-    });
-    filled.context(format_args!("cannot write {}", path.display()))
+    let mut out = BufWriter::new(create(path)?);
+    write(&mut out).and_then(|()| out.flush()).context(cannot_write(path))
+}
+
+/// Opens the file that the user has named for output. It refuses to empty a program or a core, as
+/// an option that has lost its value would have it do.
+pub fn create(path: &Path) -> Result<File> {
+    let mut magic = [0; ELFMAG.len()];
+    if path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        && magic == ELFMAG
+    {
+        let complaint =
+            format!("{} is a program or a core, and would be overwritten", path.display());
+        return Err(Error::new(Status::Usage, complaint));
+    }
+    File::create(path).context(cannot_write(path))
+}
+
+/// How an error about such a file begins.
+pub fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
 }
 
 /// Prints a path byte for byte, for a shell to substitute.

@@ -217,8 +217,7 @@ struct Document {
 
 impl Document {
     fn create(path: PathBuf) -> Result<Self> {
-        let failure = format!("cannot write {}", path.display());
-        Ok(Self { file: File::create(path).context(&failure)?, failure })
+        Ok(Self { file: output::create(&path)?, failure: output::cannot_write(&path) })
     }
 
     fn write(self, document: &impl Serialize) -> Result<()> {

@@ -1,8 +1,7 @@
 //! `clearheap explain`
 
-use std::fs::File;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anstream::StripStream;
 use clap::{ValueHint, value_parser};
@@ -58,9 +57,9 @@ impl Args {
         let setup = Setup { window, ..follow::setup(Mode::Explain) };
 
         // Both before the program runs, which may take long or not bear repeating.
-        self.html.as_deref().map(create).transpose()?;
+        self.html.as_deref().map(output::create).transpose()?;
         let text: Box<dyn Write> = match &self.output {
-            Some(path) => Box::new(StripStream::new(create(path)?)),
+            Some(path) => Box::new(StripStream::new(output::create(path)?)),
             None => Box::new(anstream::stderr()),
         };
         let mut narrator = Narrator::new(text, self.processes as usize, self.html.is_some());
@@ -74,7 +73,7 @@ impl Args {
         // A reader such as `head` has all that it wants.
         if let Some(cause) = failure.filter(|cause| cause.kind() != io::ErrorKind::BrokenPipe) {
             let path = self.output.unwrap_or_else(|| "to standard error".into());
-            return Err(cause).context(cannot_write(&path));
+            return Err(cause).context(output::cannot_write(&path));
         }
         tell(tally, window);
         Ok(if tally.reached == 0 && status.success() {
@@ -83,14 +82,6 @@ impl Args {
             child::end_like(status)
         })
     }
-}
-
-fn create(path: &Path) -> Result<File> {
-    File::create(path).context(cannot_write(path))
-}
-
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
 }
 
 fn tell(Tally { reached, told, untold, garbled }: Tally, window: Window) {

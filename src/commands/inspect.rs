@@ -1,6 +1,5 @@
 //! `clearheap inspect`
 
-use std::fs::File;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
@@ -9,7 +8,8 @@ use clearheap_alloc::setting::Values;
 use clearheap_inspect::view::{Filter, Inspection, Verdict, View};
 use clearheap_inspect::{Address, Allocator, Source, State};
 
-use crate::error::{Context, Result, Status};
+use crate::error::{Result, Status};
+use crate::output;
 use crate::target::{self, parse_address};
 
 /// Show what is in the heap of a process or a core, be it glibc's or clearheap's
@@ -76,10 +76,8 @@ impl Args {
         let view = self.view.map_or(View::Summary, View::from);
         let inspection = Inspection::new(&source, self.heap, &view, self.html.is_some())?;
         // The page comes first, as a closed pipe ends the command. Its failure must not cost the text.
-        let written = self.html.map_or(Ok(()), |path| {
-            let written = File::create(&path).and_then(|mut file| inspection.write_page(&mut file));
-            written.context(format_args!("cannot write {}", path.display()))
-        });
+        let written =
+            self.html.map_or(Ok(()), |path| output::file(&path, |out| inspection.write_page(out)));
         self.options.print(&inspection)?;
         written?;
         Ok(match inspection.verdict() {

@@ -1,6 +1,5 @@
 //! `clearheap record`
 
-use std::fs::File;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::{self, Command};
@@ -59,8 +58,8 @@ impl Args {
         let setup = Setup { sample, system_malloc, ..follow::setup(Mode::Record) };
 
         let path = self.output.unwrap_or_else(|| default_path(&command));
-        let cannot_write = format!("cannot write {}", path.display());
-        let file = File::create(&path).context(&cannot_write)?;
+        let cannot_write = output::cannot_write(&path);
+        let file = output::create(&path)?;
         let on_failure = move |cause| {
             output::error(format!(
                 "{cannot_write}: {cause}; the recording ends here, and the program runs on"

@@ -16,7 +16,7 @@ mod valgrind;
 use std::path::{self, Path, PathBuf};
 
 use crate::error::{Context, Result};
-use crate::{embedded, file};
+use crate::{embedded, file, output};
 
 /// A file to install: its absolute path, and what it holds.
 type File = (PathBuf, Vec<u8>);
@@ -41,7 +41,7 @@ impl Layout {
             |path: &Path| root.join(path.strip_prefix("/").expect("the layout is absolute"));
         let write = |(path, bytes): File| {
             let path = staged(&path);
-            file::replace(&path, &bytes).context(format!("cannot write {}", path.display()))?;
+            file::replace(&path, &bytes).context(output::cannot_write(&path))?;
             Ok(path)
         };
         let mut written = self.files(cli)?.into_iter().map(write).collect::<Result<Vec<_>>>()?;

@@ -25,7 +25,7 @@ pub fn install(prefix: &Path) -> Result<Vec<PathBuf>> {
     let binary = Path::new("bin").join(NAME);
     let write = |path: &Path, write: &dyn Fn(&Path) -> io::Result<()>| {
         let path = prefix.join(path);
-        write(&path).context(format!("cannot write {}", path.display())).map(|()| path)
+        write(&path).context(output::cannot_write(&path)).map(|()| path)
     };
     Ok(vec![
         write(&binary, &|path| file::replace_with_mode(path, &bytes, 0o755))?,

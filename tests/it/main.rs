@@ -9,6 +9,7 @@ mod inspect;
 mod install;
 mod libraries;
 mod manual;
+mod outputs;
 mod real_programs;
 mod record;
 mod refusals;

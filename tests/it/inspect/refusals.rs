@@ -69,6 +69,14 @@ fn files_that_are_no_cores() {
 }
 
 #[test]
+fn the_page_does_not_take_the_place_of_the_core() {
+    let mut subject = Malloc::Glibc.start("places.c", &[]);
+    let Some(core) = subject.crash() else { return };
+    inspect(&core, &["--html", core.to_str().unwrap()]).code(2).stderr_has("would be overwritten");
+    inspect(&core, &[]).success();
+}
+
+#[test]
 fn an_unknown_layout() {
     let mut subject = Malloc::Glibc.start("places.c", &[]);
     let Some(path) = subject.crash() else { return };

@@ -1,0 +1,20 @@
+//! The files that options name for output.
+
+use std::fs;
+
+use crate::support::{Run, clearheap, compile, executable, scratch};
+
+/// As in `clearheap record -o ./compiler ./input`, where the name of the trace was forgotten.
+#[test]
+fn no_command_empties_a_program() {
+    let bytes = fs::read(compile("link/fresh_byte.c", &[])).unwrap();
+    let folder = scratch();
+    let program = executable(folder.path(), "program", &bytes);
+    for option in ["explain --output", "explain --html", "record --output", "check --sarif"] {
+        let (command, option) = option.split_once(' ').unwrap();
+        let option = format!("{option}={}", program.display());
+        let refused = clearheap().args([command, &option, "true"]).run();
+        refused.code(2).stderr_has("is a program or a core, and would be overwritten");
+        assert!(fs::read(&program).unwrap() == bytes, "{command} {option}");
+    }
+}
