@@ -111,6 +111,11 @@ impl SlabView {
     }
 }
 
+/// The part of a region that its chunks tile.
+pub fn tiled(region: Span) -> Span {
+    region::chunks_of(region)
+}
+
 impl<M: Memory + ?Sized> Walk<'_, M> {
     /// The arenas, from the main one.
     pub fn arenas(&self) -> impl Iterator<Item = Result<ArenaView>> {
@@ -161,11 +166,6 @@ impl<M: Memory + ?Sized> Walk<'_, M> {
         region: Span,
     ) -> impl Iterator<Item = Result<ChunkView>> {
         self.chunks_from(arena, region, region::chunks_of(region).start)
-    }
-
-    /// The part of a region that its chunks tile.
-    pub fn tiled(region: Span) -> Span {
-        region::chunks_of(region)
     }
 
     /// The chunks from `first` on, which is aligned and may or may not be a chunk.

@@ -13,7 +13,7 @@ mod verify;
 use core::mem::offset_of;
 use core::{fmt, iter};
 
-pub use self::arena::{ArenaView, ChunkState, ChunkView, SlabView};
+pub use self::arena::{ArenaView, ChunkState, ChunkView, SlabView, tiled};
 pub use self::root::Root;
 use crate::address::{Address, Block, Span};
 pub use crate::arena::bins::bin_sizes;

@@ -139,7 +139,6 @@ impl<'target> Heap<'target> {
         };
         findings.damage.sort_by_key(|damage| (damage.cause, damage.address));
         findings.damage.dedup_by_key(|damage| damage.address);
-
         findings
     }
 

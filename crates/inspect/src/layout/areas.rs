@@ -138,27 +138,21 @@ impl Claims {
         let owner = Owner::of(target, module);
         let file = target.file_of(module);
         if let Some(binary) = file.as_ref().and_then(|file| file.parse().ok()) {
-            let sections = binary.sections();
-            let bss = sections
-                .iter()
-                .filter(|section| section.segment == Segment::Bss && section.has_memory());
-            let (start, end) =
-                (bss.clone().map(|s| s.span.start).min(), bss.map(|s| s.span.end).max());
-            if let Some((start, end)) = start.zip(end) {
-                let bias = bias(module, &binary);
-                self.add(
-                    (start + bias).to((end + bias).align_up(target.page_size)),
-                    &Purpose::Bss(owner.clone()),
-                );
+            let (sections, bias) = (binary.sections(), bias(module, &binary));
+            let spans = |segment| {
+                let own = sections.iter().filter(move |section| section.segment == segment);
+                own.filter(|section| section.has_memory()).map(|section| section.span)
+            };
+            let hull = |a: Span, b: Span| a.start.min(b.start).to(a.end.max(b.end));
+            if let Some(bss) = spans(Segment::Bss).reduce(hull) {
+                let end = (bss.end + bias).align_up(target.page_size);
+                self.add((bss.start + bias).to(end), &Purpose::Bss(owner.clone()));
             }
             // The loader makes the first of the data read-only, once it has filled that in.
-            let data = sections.iter().filter(|section| section.segment == Segment::Data);
-            if let Some(start) = data.map(|section| section.span.start).min() {
-                let start = (start + bias(module, &binary)).align_down(target.page_size);
-                self.add(
-                    start.to(module.span.end).intersection(module.span),
-                    &Purpose::Data(owner.clone()),
-                );
+            if let Some(data) = spans(Segment::Data).reduce(hull) {
+                let start = (data.start + bias).align_down(target.page_size);
+                let span = start.to(module.span.end).intersection(module.span);
+                self.add(span, &Purpose::Data(owner.clone()));
             }
         }
         for mapping in target.mappings_in(module.span) {

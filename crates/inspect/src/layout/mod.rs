@@ -84,19 +84,15 @@ impl Layout {
             let (answer, doubts) = match question {
                 Question::Parts { symbols } => {
                     target.resume();
-                    (
-                        Answer::Process(ProcessLayout::new(&target, heap.as_ref(), symbols)),
-                        Doubts::default(),
-                    )
+                    let layout = ProcessLayout::new(&target, heap.as_ref(), symbols);
+                    (Answer::Process(layout), Doubts::default())
                 }
                 Question::Address(address) => {
                     let (place, findings) = Place::in_process(&target, heap.as_ref(), address);
                     notes.extend(findings.damage.first().map(|damage| damage.warning()));
                     notes.extend(findings.unchecked.first().cloned());
-                    (
-                        Answer::Place(Box::new(place)),
-                        heap.map(|heap| heap.doubts(findings)).unwrap_or_default(),
-                    )
+                    let doubts = heap.map(|heap| heap.doubts(findings)).unwrap_or_default();
+                    (Answer::Place(Box::new(place)), doubts)
                 }
             };
             Ok((Self { answer, notes }, doubts))

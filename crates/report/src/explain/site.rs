@@ -145,7 +145,7 @@ impl Located<'_> {
         let text = (source.is_file() && source.len() <= MAX_SOURCE && is_current)
             .then(|| fs::read(path).ok())??;
         let text = String::from_utf8_lossy(&text);
-        let words = text.lines().nth((*line)? as usize - 1)?.split_whitespace();
+        let words = text.lines().nth((*line)?.checked_sub(1)? as usize)?.split_whitespace();
         let mut line = printable(words.collect::<Vec<_>>().join(" ").as_bytes());
         if let Some((end, _)) = line.char_indices().nth(MAX_LINE) {
             line.replace_range(end.., "…");

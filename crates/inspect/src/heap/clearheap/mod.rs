@@ -69,9 +69,9 @@ fn roots(target: &Target) -> Vec<Result<Address>> {
 fn read(target: &Target, address: Address) -> Heap<'_> {
     let memory = CachedMemory::new(target, &[]);
     let walk = Walk::new(&memory, address.into());
-    let mut faults = Vec::new();
+    let mut damage = Vec::new();
     let arenas: Vec<_> =
-        walk.arenas().map_while(|arena| arena.map_err(|fault| faults.push(fault)).ok()).collect();
+        walk.arenas().map_while(|arena| arena.map_err(|found| damage.push(found)).ok()).collect();
     let tcaches: Vec<_> = walk.tcaches().flatten().collect();
 
     let in_arena = |(index, arena)| {
@@ -87,13 +87,13 @@ fn read(target: &Target, address: Address) -> Heap<'_> {
         .flat_map(in_arena)
         .chain(walk.mapped().map(|view| view.map(mapped)));
     let mut parts: Vec<_> =
-        parts.filter_map(|part| part.map_err(|fault| faults.push(fault)).ok()).collect();
+        parts.filter_map(|part| part.map_err(|found| damage.push(found)).ok()).collect();
     let mut bookkeeping = Vec::new();
-    faults.extend(walk.bookkeeping(|span| bookkeeping.push(Span::from(span))).err());
+    damage.extend(walk.bookkeeping(|span| bookkeeping.push(Span::from(span))).err());
     bookkeeping.retain(|&span| target.is_mapped(span));
 
     let mut findings = Findings::default();
-    faults.into_iter().for_each(|fault| record(&mut findings, target, &[], fault));
+    damage.into_iter().for_each(|damage| record(&mut findings, target, &[], damage));
     parts.retain(|&(Region { span, .. }, block)| {
         let is_there = !span.is_empty()
             && target.is_mapped(span)
@@ -122,19 +122,19 @@ fn read(target: &Target, address: Address) -> Heap<'_> {
 }
 
 /// Says what clearheap's walk has found wrong, in this crate's terms.
-fn record(findings: &mut Findings, target: &Target, regions: &[Region], fault: own::Damage) {
-    let (at, what) = (Address::from(fault.at), fault.what);
+fn record(findings: &mut Findings, target: &Target, regions: &[Region], damage: own::Damage) {
+    let (at, what) = (Address::from(damage.at), damage.what);
     // Memory that is not even mapped was reached through a broken pointer.
     if what == own::Damage::UNREADABLE && target.mapping(at).is_some() {
         return findings.unchecked.push(format!("the memory at {at} could not be read"));
     }
     let block = at + HEADER as u64;
     findings.damage.push(match holder(regions, at, |region| region.span) {
-        Some(_) if fault.is_in_header() => Cause::Overflow
+        Some(_) if damage.is_in_header() => Cause::Overflow
             .at(at + WORD as u64, format!("{what} in the header of the chunk {block}")),
-        Some(_) if fault.is_in_links() => {
+        Some(_) if damage.is_in_links() => {
             Cause::WriteAfterFree.at(block, format!("{what}, at the free chunk {block}"))
         }
-        _ => Cause::StrayWrite.at(at, fault.to_string()),
+        _ => Cause::StrayWrite.at(at, damage.to_string()),
     });
 }

@@ -76,29 +76,21 @@ impl<V: FnMut(&Chunk)> Walk<'_, V> {
         for tcache in own.tcaches() {
             results.push(tcache.and_then(|tcache| {
                 own.cached(&tcache, |cached| {
-                    let (owner, number) = (
-                        Owner::Thread(tcache.tid as u32),
-                        2 * cached.size + usize::from(cached.is_slot),
-                    );
-                    // A class of chunks holds a range of sizes, and only the list of bins shows them.
+                    let number = 2 * cached.size + usize::from(cached.is_slot);
                     let block = Address::from(cached.block.address());
+                    // A class of chunks holds a range of sizes, and only the list of bins shows them.
                     let has_header = depth >= Depth::Links && !cached.is_slot;
                     let word = has_header.then(|| target.word(block - WORD as u64)).flatten();
                     let size =
                         word.map_or(cached.size, |word| chunk::SizeWord(word as usize).size());
-                    enter(owner, State::Tcache, number, block, size)
+                    enter(Owner::Thread(tcache.tid as u32), State::Tcache, number, block, size)
                 })
             }));
         }
         for (index, arena) in arenas.iter().enumerate() {
             let mut enter = |place, number, chunk: clearheap_alloc::address::Span| {
-                enter(
-                    Owner::Arena(index),
-                    state_in(place),
-                    number,
-                    (chunk.start + HEADER).into(),
-                    chunk.len(),
-                )
+                let block = (chunk.start + HEADER).into();
+                enter(Owner::Arena(index), state_in(place), number, block, chunk.len())
             };
             results.push(match depth {
                 Depth::Headers => {
@@ -127,7 +119,7 @@ impl<V: FnMut(&Chunk)> Walk<'_, V> {
 
     fn chunks(&mut self, arena: &ArenaView, region: Span) {
         let own = self.own;
-        let tiled = Span::from(own::Walk::<CachedMemory>::tiled(region.into()));
+        let tiled = Span::from(own::tiled(region.into()));
         self.fill(region.start.to(tiled.start), State::Bookkeeping);
         let mut at = tiled.start;
         while at < tiled.end {
@@ -236,8 +228,8 @@ impl<V: FnMut(&Chunk)> Walk<'_, V> {
     #[inline]
     fn check<T>(&mut self, result: Result<T, own::Damage>) -> Option<T> {
         result
-            .map_err(|fault| {
-                record(&mut self.findings, self.heap.target, &self.heap.regions, fault)
+            .map_err(|damage| {
+                record(&mut self.findings, self.heap.target, &self.heap.regions, damage)
             })
             .ok()
     }

@@ -11,7 +11,7 @@ use std::iter;
 
 use super::Glibc;
 use super::format::{ChunkAddress, Header};
-use super::segments::Shape;
+use super::regions::Shape;
 use crate::address::Address;
 use crate::address_list::{AddressList, prefetch};
 use crate::heap::SizeWord;
@@ -64,7 +64,7 @@ pub(super) struct Links<'a, const N: usize> {
 
 impl<'a, const N: usize> Links<'a, N> {
     pub fn new(target: &'a Target, glibc: &'a Glibc, masked: bool) -> Self {
-        let bytes: u64 = glibc.segments().map(|segment| segment.span.len()).sum();
+        let bytes: u64 = glibc.arena_regions().map(|region| region.span.len()).sum();
         let calls_before_sweep = bytes / BYTES_PER_CALL + 1;
         Self {
             target,
@@ -124,11 +124,11 @@ impl<'a, const N: usize> Links<'a, N> {
     fn sweep(&mut self) {
         let format = self.glibc.format;
         let mut reader = Reader::new(self.target);
-        for segment in self.glibc.segments() {
-            let mut chunk = segment.first;
+        for region in self.glibc.arena_regions() {
+            let mut chunk = region.first;
             while let Some([_, word, links @ ..]) = reader.words::<4>(chunk.0) {
                 let word = SizeWord(word);
-                chunk = match segment.shape(&mut reader, chunk, word) {
+                chunk = match region.shape(&mut reader, chunk, word) {
                     Shape::Chunk => {
                         let next = chunk.after(word.size());
                         // Only a free chunk has two links. A cached one looks like any in use.
@@ -142,7 +142,7 @@ impl<'a, const N: usize> Links<'a, N> {
                     }
                     Shape::Top => break,
                     Shape::Fence(_) | Shape::Broken => {
-                        let Some(next) = segment.resume(self.target, format.block(chunk)) else {
+                        let Some(next) = region.resume(self.target, format.block(chunk)) else {
                             break;
                         };
                         next

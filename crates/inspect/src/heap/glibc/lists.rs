@@ -234,7 +234,7 @@ impl Lists<'_> {
         let format = self.glibc.format;
         let block = format.block(chunk);
         let belongs = match (self.glibc.part(block), bin.owner) {
-            (Some(Part::Segment(segment)), Owner::Arena(arena)) => segment.arena == arena,
+            (Some(Part::Arena(region)), Owner::Arena(arena)) => region.arena == arena,
             (part, Owner::Thread(_)) => part.is_some(),
             _ => false,
         };

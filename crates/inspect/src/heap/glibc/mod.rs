@@ -6,7 +6,7 @@
 //! |---|---|---|
 //! | `main_arena`, and its layout | by its last bin, which is always empty, and its `next` | `state` |
 //! | `mp_`, and its layout | by `sbrk_base` and the counters before it | `state` |
-//! | regions | from `sbrk_base`, and from each other arena's top | `segments` |
+//! | regions | from `sbrk_base`, and from each other arena's top | `regions` |
 //! | mapped chunks | by their headers, until they add up to `mp_`'s totals | `mapped` |
 //! | tcaches, and their layout | at one offset from each thread pointer; by their size | `tcache` |
 //! | safe-linking | by which reading of the first links makes sense | `lists` |
@@ -15,14 +15,14 @@ mod format;
 mod links;
 mod lists;
 mod mapped;
-mod segments;
+mod regions;
 mod state;
 mod tcache;
 mod walk;
 
 use self::format::Format;
 use self::mapped::MappedChunk;
-use self::segments::Segment;
+use self::regions::ArenaRegion;
 use self::state::{ArenaState, Parameters};
 use self::tcache::Tcache;
 use super::{Arena, Findings, Heap, Region, Walker};
@@ -32,14 +32,14 @@ use crate::target::Target;
 
 /// What a region is made of.
 enum Part {
-    Segment(Segment),
+    Arena(ArenaRegion),
     Mapped(MappedChunk),
 }
 
 impl Part {
     fn region(&self) -> Region {
         match self {
-            Self::Segment(segment) => Region { span: segment.span, arena: Some(segment.arena) },
+            Self::Arena(region) => Region { span: region.span, arena: Some(region.arena) },
             Self::Mapped(chunk) => Region { span: chunk.mapping, arena: None },
         }
     }
@@ -88,9 +88,9 @@ impl Glibc {
         let (format, arenas, parameters) = state::find(target, &mut findings)?;
         let mut glibc =
             Self { format, arenas, parameters, parts: Vec::new(), tcaches: Vec::new(), findings };
-        let segments =
-            segments::find(target, format, &glibc.arenas, &parameters, &mut glibc.findings);
-        glibc.add_parts(segments.into_iter().map(Part::Segment));
+        let regions =
+            regions::find(target, format, &glibc.arenas, &parameters, &mut glibc.findings);
+        glibc.add_parts(regions.into_iter().map(Part::Arena));
         let taken: Vec<_> = glibc.parts.iter().map(Part::span).collect();
         let mapped = mapped::find(target, format, &parameters, &taken, &mut glibc.findings);
         glibc.add_parts(mapped.into_iter().map(Part::Mapped));
@@ -101,7 +101,7 @@ impl Glibc {
     /// The kernel writes a core by address, so a cut takes libc's variables before the main heap.
     fn salvage(target: &Target) -> Option<Self> {
         let format = Format::new(target.word_size(), 16);
-        let segment = segments::salvage(target, format)?;
+        let region = regions::salvage(target, format)?;
         let unchecked = vec![
             "malloc's own state is missing, so only the main arena is shown, and its cached chunks count as in use"
                 .to_owned(),
@@ -110,7 +110,7 @@ impl Glibc {
             format,
             arenas: Vec::new(),
             parameters: Parameters::default(),
-            parts: vec![Part::Segment(segment)],
+            parts: vec![Part::Arena(region)],
             tcaches: Vec::new(),
             findings: Findings { unchecked, ..Findings::default() },
         })
@@ -125,9 +125,9 @@ impl Glibc {
         holder(&self.parts, address, Part::span)
     }
 
-    fn segments(&self) -> impl Iterator<Item = &Segment> {
+    fn arena_regions(&self) -> impl Iterator<Item = &ArenaRegion> {
         self.parts.iter().filter_map(|part| match part {
-            Part::Segment(segment) => Some(segment),
+            Part::Arena(region) => Some(region),
             Part::Mapped(_) => None,
         })
     }

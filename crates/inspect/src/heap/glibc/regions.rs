@@ -19,7 +19,7 @@ use crate::target::{Reader, Target};
 
 /// A region of an arena.
 #[derive(Clone, Copy)]
-pub(super) struct Segment {
+pub(super) struct ArenaRegion {
     pub span: Span,
     pub arena: usize,
     pub first: ChunkAddress,
@@ -38,7 +38,7 @@ pub(super) enum Shape {
     Broken,
 }
 
-impl Segment {
+impl ArenaRegion {
     fn new(format: Format, arena: usize, span: Span, first: Address, top: Address) -> Self {
         let first = format.first_chunk(first);
         let fits = first.0 <= top && top.span(format.header()).end < span.end;
@@ -121,38 +121,37 @@ pub(super) fn find(
     arenas: &[ArenaState],
     parameters: &Parameters,
     findings: &mut Findings,
-) -> Vec<Segment> {
+) -> Vec<ArenaRegion> {
     let mut all = Vec::new();
     for (index, arena) in arenas.iter().enumerate().filter(|(_, arena)| arena.system_mem > 0) {
         let (base, top) = (parameters.sbrk_base, arena.top.value);
-        let mut segments = match index {
+        let mut regions = match index {
             0 if arena.contiguous => {
-                vec![Segment::new(format, 0, base.span(arena.system_mem), base, top)]
+                vec![ArenaRegion::new(format, 0, base.span(arena.system_mem), base, top)]
             }
             0 => scattered(target, format, base, top),
             _ => chained(target, format, index, arena),
         };
-        segments
-            .retain(|segment| segment.first.0 < segment.span.end && target.is_mapped(segment.span));
-        let found: u64 = segments.iter().map(|segment| segment.span.len()).sum();
+        regions.retain(|region| region.first.0 < region.span.end && target.is_mapped(region.span));
+        let found: u64 = regions.iter().map(|region| region.span.len()).sum();
         if found != arena.system_mem {
             let (has, found) = (Bytes(arena.system_mem), Bytes(found));
             findings
                 .unchecked
                 .push(format!("arena {index} says that it has {has}, but {found} were found"));
-        } else if segments.iter().all(|segment| segment.top.is_none()) {
+        } else if regions.iter().all(|region| region.top.is_none()) {
             let problem =
                 format!("the top of arena {index} is at {top}, which is no place for a chunk");
             findings.damage.push(Cause::StrayWrite.at(arena.top.at, problem));
         }
-        all.extend(segments);
+        all.extend(regions);
     }
     all
 }
 
 /// Each region of an arena other than the main one is aligned to its largest size, and starts with
 /// the arena, the previous region and its size.
-fn chained(target: &Target, format: Format, index: usize, arena: &ArenaState) -> Vec<Segment> {
+fn chained(target: &Target, format: Format, index: usize, arena: &ArenaState) -> Vec<ArenaRegion> {
     let (address, top) = (arena.span.start, arena.top.value);
     let oldest = address.align_down(SMALLEST_PAGE);
     let read = |start: Address| {
@@ -172,35 +171,35 @@ fn chained(target: &Target, format: Format, index: usize, arena: &ArenaState) ->
         .map(|(span, _)| {
             let first =
                 if span.start == oldest { arena.span.end } else { span.start + (address - oldest) };
-            Segment::new(format, index, span, first, top)
+            ArenaRegion::new(format, index, span, first, top)
         })
         .collect()
 }
 
 /// Looks at `sbrk_base` and at each page for chunks that lead to a fence or to top.
-fn scattered(target: &Target, format: Format, base: Address, top: Address) -> Vec<Segment> {
+fn scattered(target: &Target, format: Format, base: Address, top: Address) -> Vec<ArenaRegion> {
     let mut reader = Reader::new(target);
     let top_size =
         Header::read(&mut reader, ChunkAddress(top)).map_or(0, |header| header.word.size());
     let mut try_at = |start: Address| {
-        // Every segment ends below the end of the address space, and at most with top.
+        // Every region ends below the end of the address space, and at most with top.
         let end = if start <= top { top.span(top_size).end } else { Address(u64::MAX) };
-        let trial = Segment::new(format, 0, start.to(end), start, top);
+        let trial = ArenaRegion::new(format, 0, start.to(end), start, top);
         let header = Header::read(&mut reader, trial.first);
         if header.is_none_or(|header| header.prev_size != 0 || header.follows_free()) {
             return Err(start);
         }
         match trial.follow(&mut reader, trial.first, usize::MAX) {
             (_, Shape::Top) => Ok(trial),
-            (_, Shape::Fence(end)) => Ok(Segment::new(format, 0, start.to(end), start, top)),
+            (_, Shape::Fence(end)) => Ok(ArenaRegion::new(format, 0, start.to(end), start, top)),
             // Data that passes for one huge chunk says nothing about the pages that it would cover.
             _ if trial.follow(&mut reader, trial.first, 4).1 == Shape::Broken => Err(start),
             (stop, _) => Err(stop.0 - 1),
         }
     };
 
-    let mut segments = Vec::from_iter(try_at(base).ok());
-    let known = Vec::from_iter(segments.first().map(|segment| segment.span));
+    let mut regions = Vec::from_iter(try_at(base).ok());
+    let known = Vec::from_iter(regions.first().map(|region| region.span));
     let anonymous = target.mappings.iter().filter(|mapping| mapping.is_anonymous());
     let runs = anonymous
         .flat_map(|mapping| mapping.span.without(&known))
@@ -211,24 +210,25 @@ fn scattered(target: &Target, format: Format, base: Address, top: Address) -> Ve
     {
         if page >= done {
             done = match try_at(page) {
-                Ok(segment) => {
-                    segments.push(segment);
-                    segment.span.end
+                Ok(region) => {
+                    regions.push(region);
+                    region.span.end
                 }
                 Err(stop) => stop,
             };
         }
     }
-    segments
+    regions
 }
 
 /// The first mapping that starts with a run of sound chunks of the main arena.
-pub(super) fn salvage(target: &Target, format: Format) -> Option<Segment> {
+pub(super) fn salvage(target: &Target, format: Format) -> Option<ArenaRegion> {
     let mut reader = Reader::new(target);
     let spans =
         target.mappings.iter().filter(|mapping| mapping.is_anonymous()).map(|mapping| mapping.span);
-    let mut segments = spans.map(|span| Segment::new(format, 0, span, span.start, Address::NULL));
-    segments.find(|segment| {
-        matches!(segment.follow(&mut reader, segment.first, 3).1, Shape::Chunk | Shape::Top)
+    let mut regions =
+        spans.map(|span| ArenaRegion::new(format, 0, span, span.start, Address::NULL));
+    regions.find(|region| {
+        matches!(region.follow(&mut reader, region.first, 3).1, Shape::Chunk | Shape::Top)
     })
 }

@@ -3,7 +3,7 @@
 
 use super::format::{ChunkAddress, Header};
 use super::lists::Lists;
-use super::segments::{Segment, Shape};
+use super::regions::{ArenaRegion, Shape};
 use super::{Glibc, Part};
 use crate::address::{Address, Span};
 use crate::heap::chunk::{NON_MAIN_ARENA, PREV_INUSE};
@@ -118,29 +118,29 @@ impl<V: FnMut(&Chunk)> Walk<'_, V> {
                 let state = self.marks.take(chunk.block.start).unwrap_or(State::InUse);
                 self.emit(chunk.mapping, chunk.block, chunk.word, state);
             }
-            Part::Segment(segment) => {
-                self.fill(segment.span.start.to(segment.first.0), State::Bookkeeping);
-                let mut next = Some(segment.first);
+            Part::Arena(region) => {
+                self.fill(region.span.start.to(region.first.0), State::Bookkeeping);
+                let mut next = Some(region.first);
                 while let Some(chunk) = next {
-                    next = self.stretch(segment, chunk);
+                    next = self.stretch(region, chunk);
                 }
             }
         }
     }
 
-    /// Walks up to a fence, top or a broken header. Returns where the segment's chunks go on.
-    fn stretch(&mut self, segment: &Segment, mut chunk: ChunkAddress) -> Option<ChunkAddress> {
-        let format = segment.format;
-        let mut found = self.header(segment, chunk);
+    /// Walks up to a fence, top or a broken header. Returns where the region's chunks go on.
+    fn stretch(&mut self, region: &ArenaRegion, mut chunk: ChunkAddress) -> Option<ChunkAddress> {
+        let format = region.format;
+        let mut found = self.header(region, chunk);
         while let Some((header, Shape::Chunk)) = found {
             let next = chunk.after(header.word.size());
             let links = self.reader.words(format.block(chunk)).unwrap_or_default();
-            found = self.header(segment, next);
-            let state = self.state(segment, chunk, header.word, found);
+            found = self.header(region, next);
+            let state = self.state(region, chunk, header.word, found);
             if state.usage() == Usage::Free {
                 self.balance.add(chunk, links);
             }
-            self.totals.add_chunk(state, header.word.size(), segment.arena == 0);
+            self.totals.add_chunk(state, header.word.size(), region.arena == 0);
             self.emit(
                 chunk.0.to(next.0),
                 format.usable(chunk, header.word.size()),
@@ -149,24 +149,24 @@ impl<V: FnMut(&Chunk)> Walk<'_, V> {
             );
             chunk = next;
         }
-        self.end_stretch(segment, chunk, found)
+        self.end_stretch(region, chunk, found)
     }
 
     #[inline]
-    fn header(&mut self, segment: &Segment, chunk: ChunkAddress) -> Option<(Header, Shape)> {
+    fn header(&mut self, region: &ArenaRegion, chunk: ChunkAddress) -> Option<(Header, Shape)> {
         let header = Header::read(&mut self.reader, chunk)?;
-        Some((header, segment.shape(&mut self.reader, chunk, header.word)))
+        Some((header, region.shape(&mut self.reader, chunk, header.word)))
     }
 
     #[inline]
     fn state(
         &mut self,
-        segment: &Segment,
+        region: &ArenaRegion,
         chunk: ChunkAddress,
         word: SizeWord,
         next: Option<(Header, Shape)>,
     ) -> State {
-        let block = segment.format.block(chunk);
+        let block = region.format.block(chunk);
         let mark = self.marks.take(block);
         let used = match mark {
             Some(state) => state,
@@ -181,7 +181,7 @@ impl<V: FnMut(&Chunk)> Walk<'_, V> {
         };
         if !next.follows_free()
             && used.usage() != Usage::Free
-            && word.has(NON_MAIN_ARENA) == (segment.arena != 0)
+            && word.has(NON_MAIN_ARENA) == (region.arena != 0)
         {
             return used;
         }
@@ -192,7 +192,7 @@ impl<V: FnMut(&Chunk)> Walk<'_, V> {
                 _ => {}
             }
         }
-        self.disagree(segment, chunk, word, next, mark)
+        self.disagree(region, chunk, word, next, mark)
     }
 
     #[cold]
@@ -209,13 +209,13 @@ impl<V: FnMut(&Chunk)> Walk<'_, V> {
     #[cold]
     fn disagree(
         &mut self,
-        segment: &Segment,
+        region: &ArenaRegion,
         chunk: ChunkAddress,
         word: SizeWord,
         next: Header,
         mark: Option<State>,
     ) -> State {
-        let (format, size) = (segment.format, word.size());
+        let (format, size) = (region.format, word.size());
         let (block, after) = (format.block(chunk), chunk.after(size));
         let binned = mark.is_some_and(|state| state.usage() == Usage::Free);
         let (cause, at, problem) = match (next.follows_free(), mark) {
@@ -262,20 +262,20 @@ impl<V: FnMut(&Chunk)> Walk<'_, V> {
     #[cold]
     fn end_stretch(
         &mut self,
-        segment: &Segment,
+        region: &ArenaRegion,
         chunk: ChunkAddress,
         found: Option<(Header, Shape)>,
     ) -> Option<ChunkAddress> {
-        let (format, end) = (segment.format, segment.span.end);
+        let (format, end) = (region.format, region.span.end);
         let block = format.block(chunk);
         let Some((Header { word, .. }, shape)) = found else {
             self.findings
                 .unchecked
-                .push(format!("the region {} could not be read from {} on", segment.span, chunk.0));
+                .push(format!("the region {} could not be read from {} on", region.span, chunk.0));
             self.fill(chunk.0.to(end), State::Unknown);
             return None;
         };
-        if shape == Shape::Top || segment.top == Some(chunk) {
+        if shape == Shape::Top || region.top == Some(chunk) {
             if shape != Shape::Top {
                 let problem = format!(
                     "top has the size word {word}, but {:#x} bytes are left in its region",
@@ -283,26 +283,26 @@ impl<V: FnMut(&Chunk)> Walk<'_, V> {
                 );
                 self.findings.add_damage(Cause::Overflow.at(format.size_field(chunk), problem));
             }
-            self.totals.add_chunk(State::Top, end - chunk.0, segment.arena == 0);
+            self.totals.add_chunk(State::Top, end - chunk.0, region.arena == 0);
             self.emit(chunk.0.to(end), block.to(end), word, State::Top);
             return None;
         }
         let start = |next: Option<ChunkAddress>| next.map_or(end, |next| next.0);
         if let Shape::Fence(fence_end) = shape {
             self.emit(chunk.0.to(fence_end), block.span(0), word, State::Fence);
-            let next = self.resume(segment, fence_end.max(block));
+            let next = self.resume(region, fence_end.max(block));
             self.fill(fence_end.to(start(next)), State::Foreign);
             return next;
         }
         let problem = format!("the chunk {block} has the size word {word}, which cannot be right");
         self.findings.add_damage(Cause::Overflow.at(format.size_field(chunk), problem));
-        let next = self.resume(segment, block);
+        let next = self.resume(region, block);
         (self.visit)(&Chunk::broken(chunk.0.to(start(next)), block, word, self.region));
         next
     }
 
-    fn resume(&self, segment: &Segment, from: Address) -> Option<ChunkAddress> {
-        self.findings.has_room().then(|| segment.resume(self.target, from)).flatten()
+    fn resume(&self, region: &ArenaRegion, from: Address) -> Option<ChunkAddress> {
+        self.findings.has_room().then(|| region.resume(self.target, from)).flatten()
     }
 
     #[inline]
