@@ -30,12 +30,12 @@ pub fn malloc<M: Malloc>(size: usize) -> *mut c_void {
     // A tail call, so that the fast path needs no stack frame.
     #[inline(never)]
     extern "C" fn after_miss<M: Malloc>(size: usize) -> *mut c_void {
+        if !M::IS_PLAIN {
+            return or_enomem(M::allocate(Entry::Malloc, size, ALIGN));
+        }
         or_enomem(M::Heap::with_tcache(|tcache| M::Heap::HEAP.allocate(tcache, size, ALIGN)))
     }
-    if !M::IS_PLAIN {
-        return or_enomem(M::allocate(Entry::Malloc, size, ALIGN));
-    }
-    M::Heap::allocate_cached(size, ALIGN)
+    M::allocate_cached(size, ALIGN)
         .map_or_else(|| after_miss::<M>(size), |block| block.address().as_ptr())
 }
 

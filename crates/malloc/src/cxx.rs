@@ -152,14 +152,16 @@ pub unsafe fn serve_directly<M: Malloc>(
     second: usize,
     entry: Entry,
 ) -> Option<MaybeUninit<Address>> {
-    if !(M::IS_PLAIN && IS_DIRECT.load(Relaxed)) {
+    if !IS_DIRECT.load(Relaxed) {
         None
     } else if entry >= Entry::Delete {
-        // SAFETY: the caller's promise.
-        unsafe { M::Heap::free(Address(first)) };
-        Some(MaybeUninit::uninit())
+        M::frees_plainly(Address(first)).then(|| {
+            // SAFETY: the caller's promise.
+            unsafe { M::Heap::free(Address(first)) };
+            MaybeUninit::uninit()
+        })
     } else {
-        let block = M::Heap::allocate_cached(first, alignment(entry, second)?)?;
+        let block = M::allocate_cached(first, alignment(entry, second)?)?;
         Some(MaybeUninit::new(block.address()))
     }
 }

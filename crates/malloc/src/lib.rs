@@ -53,6 +53,18 @@ pub trait Malloc: 'static {
         None
     }
 
+    /// The fast path of [`Malloc::allocate`], which is tried first. It must make no call.
+    #[inline(always)]
+    fn allocate_cached(size: usize, align: usize) -> Option<Block> {
+        if Self::IS_PLAIN { Self::Heap::allocate_cached(size, align) } else { None }
+    }
+
+    /// Whether [`Malloc::free`] would only pass `address` to the heap.
+    #[inline(always)]
+    fn frees_plainly(_address: Address) -> bool {
+        Self::IS_PLAIN
+    }
+
     /// A block of `size` bytes aligned to `align`, a power of two.
     #[inline(always)]
     fn allocate(_: Entry, size: usize, align: usize) -> Option<Block> {

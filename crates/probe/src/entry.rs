@@ -125,14 +125,19 @@ impl Malloc for Probe {
     }
 
     #[inline(always)]
+    fn allocate_cached(size: usize, align: usize) -> Option<Block> {
+        let take = |size| <Own as ProcessHeap>::allocate_cached(size, align);
+        setup::samples_own_heap().then(|| Countdown::of_thread().pass_with(size, take))?
+    }
+
+    #[inline(always)]
+    fn frees_plainly(address: Address) -> bool {
+        setup::samples_own_heap() && !watch::holds(address)
+    }
+
+    #[inline(always)]
     fn allocate(entry: Entry, size: usize, align: usize) -> Option<Block> {
-        if setup::samples_own_heap()
-            && let Some(block) =
-                Countdown::of_thread().pass_with(size, |size| Own::allocate_cached(size, align))
-        {
-            return Some(block);
-        }
-        (Route::get().allocate)(entry, size, align)
+        Self::allocate_cached(size, align).or_else(|| (Route::get().allocate)(entry, size, align))
     }
 
     #[inline(always)]
@@ -146,14 +151,20 @@ impl Malloc for Probe {
     #[inline(always)]
     unsafe fn reallocate(block: Block, size: usize) -> Option<Block> {
         // SAFETY: the caller's promise.
-        unsafe { (Route::get().reallocate)(block, size) }
+        unsafe {
+            if Self::frees_plainly(block.address()) && Countdown::of_thread().passes(size) {
+                <Own as Malloc>::reallocate(block, size)
+            } else {
+                (Route::get().reallocate)(block, size)
+            }
+        }
     }
 
     #[inline(always)]
     unsafe fn free(entry: Entry, address: Address) {
         // SAFETY: the caller's promise.
         unsafe {
-            if setup::samples_own_heap() && !watch::holds(address) {
+            if Self::frees_plainly(address) {
                 <Own as Malloc>::free(entry, address);
             } else {
                 (Route::get().free)(entry, address);

@@ -9,11 +9,13 @@ use core::slice;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
-use clearheap_alloc::address::Span;
+use clearheap_alloc::address::{Address, Span};
 
 use crate::{Message, Timestamp};
 
 const WORD: usize = size_of::<usize>();
+/// In words: enough messages to hide the way from another core.
+const AHEAD: u32 = 96;
 
 /// The start of a ring. All zeroes are an empty one.
 #[repr(C)]
@@ -112,6 +114,8 @@ impl<'a> Ring<'a> {
     #[inline(always)]
     pub fn write(self, time: Timestamp, message: &Message) {
         let mut written = self.header.written.0.load(Relaxed);
+        // The reader has these lines in its cache, and stores wait for them in order.
+        Address::of(self.word(written.wrapping_add(AHEAD))).prefetch_for_write();
         message.encode(time, |word| {
             self.word(written).store(word, Relaxed);
             written = written.wrapping_add(1);

@@ -13,23 +13,24 @@ mod writer;
 use core::num::NonZeroUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-use clearheap_wire::{CodeAddress, Message, Module, Stack};
+use clearheap_wire::{Message, Module, Stack};
 
 pub use self::countdown::Countdown;
 pub use self::seat::count_missed;
 use self::seat::{Seat, State};
 use self::writer::Writer;
-use crate::unwind::{Memo, Recalled, Registers, Unwinder};
+use crate::unwind::{Memo, Recalled, Unwinder};
 use crate::{modules, setup};
 
-/// What a thread sends with.
+/// What a thread sends with. The writer comes first, on the page that the countdown is on.
+#[repr(C)]
 pub struct Thread {
-    /// If the thread sends stacks, every capture must go through [`Self::send_with_stack`].
-    pub unwinder: Unwinder,
-    memo: Memo,
     writer: Writer,
     /// The number of the newest module that the ring has announced.
     announced: usize,
+    /// If the thread sends stacks, every capture must go through [`Self::send_with_stack`].
+    pub unwinder: Unwinder,
+    memo: Memo,
 }
 
 /// Runs `work` with the calling thread's link. It does not run once the command has stopped
@@ -74,9 +75,7 @@ impl Thread {
     /// Sends the message that `with` makes of the program's stack.
     #[inline(always)]
     pub fn send_with_stack(&mut self, with: impl for<'a> Fn(Stack<'a>) -> Message<'a>) {
-        let mut registers = Registers::at(CodeAddress(0));
-        registers.move_here();
-        match self.memo.capture(&mut self.unwinder, &registers) {
+        match self.memo.capture_here(&mut self.unwinder) {
             Recalled::Known(id) => self.writer.write(&with(Stack::Known(id))),
             Recalled::New(stack, id) => {
                 if self.announced != modules::count() {

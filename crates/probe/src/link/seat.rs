@@ -1,6 +1,6 @@
 //! Seats, and how a thread comes by one.
 
-use core::cell::{Cell, UnsafeCell};
+use core::cell::Cell;
 use core::mem::MaybeUninit;
 use core::ptr::{self, null_mut};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
@@ -52,7 +52,15 @@ pub struct Seat {
     pub state: Cell<State>,
     owner: AtomicI32,
     older: AtomicPtr<Seat>,
-    thread: UnsafeCell<MaybeUninit<Thread>>,
+    /// Null unless the seat has been made for a thread.
+    thread: *mut Thread,
+}
+
+/// The mapping of such a seat.
+#[repr(C)]
+struct Place {
+    seat: Seat,
+    thread: Thread,
 }
 
 // SAFETY: other threads use only the atomics, until they have taken the seat from a dead owner.
@@ -75,7 +83,7 @@ impl Seat {
             state: Cell::new(state),
             owner: AtomicI32::new(0),
             older: AtomicPtr::new(null_mut()),
-            thread: UnsafeCell::new(MaybeUninit::uninit()),
+            thread: null_mut(),
         }
     }
 
@@ -98,7 +106,7 @@ impl Seat {
         self.state.set(State::Busy);
         compiler_fence(SeqCst);
         // SAFETY: a ready seat has a `Thread`, and `Busy` keeps signal handlers away from it.
-        let thread = unsafe { (*self.thread.get()).assume_init_mut() };
+        let thread = unsafe { &mut *self.thread };
         let result = work(thread);
         let is_closed = thread.writer.is_closed();
         compiler_fence(SeqCst);
@@ -179,17 +187,17 @@ impl Process {
         let header = ptr::from_ref(writer.ring.header).cast_mut();
         let _ = self.first_ring.compare_exchange(null_mut(), header, Release, Relaxed);
 
-        let place = system::map_for_this_process(size_of::<Seat>())?.start.as_ptr::<Seat>();
-        // SAFETY: the memory is new, and zeroes are valid for all of a seat except its writer.
+        let place = system::map_for_this_process(size_of::<Place>())?.start.as_ptr::<Place>();
+        // SAFETY: the memory is new, and zeroes are valid for all of it except the writer.
         let seat = unsafe {
-            let thread = (*place).thread.get().cast::<Thread>();
-            (&raw mut (*thread).writer).write(writer);
-            &*place
+            (&raw mut (*place).thread.writer).write(writer);
+            (*place).seat.thread = &raw mut (*place).thread;
+            &(*place).seat
         };
         seat.owner.store(owner.as_raw_pid(), Relaxed);
         let _ = self.newest.fetch_update(Release, Acquire, |newest| {
             seat.older.store(newest, Relaxed);
-            Some(place)
+            Some(place.cast())
         });
         Ok(seat)
     }

@@ -27,6 +27,7 @@ const MAX_TRIES: usize = 12;
 const _: () = assert!(LINES <= 1 << u16::BITS && 2 * MAX_DEPTH / CHECKS + 2 < LINES);
 
 /// One thread's memo. All zeroes are an empty one.
+#[repr(C)]
 pub struct Memo {
     generation: Generation,
     /// The last line that is in use. The first never is.
@@ -42,6 +43,13 @@ pub enum Recalled<'a> {
     Known(MemoId),
     /// It has been unwound, and has this id from now on if it can be recognised.
     New(Stack<'a>, Option<MemoId>),
+}
+
+/// Where in the index the stack that was not found belongs.
+#[derive(Clone, Copy)]
+struct Vacancy {
+    start: Frame,
+    place: usize,
 }
 
 const CHECKS: usize = 4;
@@ -95,15 +103,18 @@ impl Memo {
         unwinder: &'a mut Unwinder,
         registers: &Registers,
     ) -> Recalled<'a> {
-        if self.generation != modules::generation() {
-            self.clear();
-        }
-        let Some(start) = unwinder.leave_probe(registers) else {
-            return self.unwind(unwinder, registers, None);
-        };
-        match self.find(start) {
+        match self.recall(unwinder, Frame::of(registers)) {
             Ok(id) => Recalled::Known(id),
-            Err(place) => self.unwind(unwinder, registers, Some((start, place))),
+            Err(vacancy) => self.unwind(unwinder, registers, vacancy),
+        }
+    }
+
+    /// The same for the calling function's own stack. Most calls need only three registers.
+    #[inline(always)]
+    pub fn capture_here<'a>(&mut self, unwinder: &'a mut Unwinder) -> Recalled<'a> {
+        match self.recall(unwinder, Frame::here()) {
+            Ok(id) => Recalled::Known(id),
+            Err(vacancy) => self.unwind(unwinder, &Registers::here(), vacancy),
         }
     }
 
@@ -114,6 +125,15 @@ impl Memo {
             self.index.fill(None);
         }
         (self.generation, self.last) = (modules::generation(), 0);
+    }
+
+    #[inline(always)]
+    fn recall(&mut self, unwinder: &Unwinder, frame: Frame) -> Result<MemoId, Option<Vacancy>> {
+        if self.generation != modules::generation() {
+            self.clear();
+        }
+        let start = unwinder.leave_probe(frame).ok_or(None)?;
+        self.find(start).map_err(|place| Some(Vacancy { start, place }))
     }
 
     /// The entry, or else the place in the index that is to lead to it.
@@ -160,17 +180,18 @@ impl Memo {
         &mut self,
         unwinder: &'a mut Unwinder,
         registers: &Registers,
-        vacancy: Option<(Frame, usize)>,
+        vacancy: Option<Vacancy>,
     ) -> Recalled<'a> {
-        let shared = unwinder.capture_from(vacancy.map(|(start, _)| start), registers);
-        let id = vacancy.and_then(|(start, place)| self.add(start, place, unwinder.steps()?));
+        let shared = unwinder.capture_from(vacancy.map(|it| it.start), registers);
+        let id = vacancy.and_then(|vacancy| self.add(vacancy, unwinder.steps()?));
         Recalled::New(unwinder.stack(shared).without_probe(), id)
     }
 
-    fn add(&mut self, start: Frame, mut vacancy: usize, steps: &[Step]) -> Option<MemoId> {
+    fn add(&mut self, mut vacancy: Vacancy, steps: &[Step]) -> Option<MemoId> {
+        let start = vacancy.start;
         if self.last + 2 + 2 * steps.len() / CHECKS >= LINES {
             self.clear();
-            vacancy = place(first_key(start));
+            vacancy.place = place(first_key(start));
         }
         let (at, mut count) = (self.last + 1, 0);
         let mut head = Head { start: Frame { fp: Step::ANY_FP, ..start }, lines: 0 };
@@ -199,8 +220,8 @@ impl Memo {
         head.lines = count.div_ceil(CHECKS);
         self.lines[at] = Line { head };
         self.last = at + head.lines;
-        self.index[vacancy] = MemoId::new(at as u16);
-        self.index[vacancy]
+        self.index[vacancy.place] = MemoId::new(at as u16);
+        self.index[vacancy.place]
     }
 }
 

@@ -106,6 +106,12 @@ impl Frame {
     }
 
     #[inline(always)]
+    fn here() -> Self {
+        let [address, sp, fp] = registers::arch::frame();
+        Self { address: CodeAddress(address), sp: Address(sp), fp: Address(fp) }
+    }
+
+    #[inline(always)]
     fn outside(self, mut read: impl FnMut(Address) -> Option<usize>) -> Outside {
         let Self { address, sp, fp } = self;
         let rule = Rule::at(address);
@@ -179,8 +185,7 @@ impl Unwinder {
 
     /// The innermost frame outside the probe, if it is plain to see in the thread's own stack.
     #[inline(always)]
-    fn leave_probe(&self, registers: &Registers) -> Option<Frame> {
-        let mut frame = Frame::of(registers);
+    fn leave_probe(&self, mut frame: Frame) -> Option<Frame> {
         while is_in_probe(frame.address) {
             match frame.outside(|slot| self.memory.read_own(slot)) {
                 Outside::Caller(_, caller) if caller.sp > frame.sp => frame = caller,

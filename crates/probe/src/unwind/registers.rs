@@ -25,14 +25,8 @@ impl Registers {
     #[inline(always)]
     pub fn here() -> Self {
         let mut registers = Self::at(CodeAddress(0));
-        registers.move_here();
+        registers.address = CodeAddress(arch::store(&mut registers.values));
         registers
-    }
-
-    /// The same in place, which spares a copy.
-    #[inline(always)]
-    pub fn move_here(&mut self) {
-        self.address = CodeAddress(arch::store(&mut self.values));
     }
 
     /// Sets a register by its DWARF number. Only integer registers are kept.
@@ -73,12 +67,31 @@ pub(super) fn call_before(returns_to: usize) -> CodeAddress {
 }
 
 #[cfg(target_arch = "x86_64")]
-mod arch {
+pub(super) mod arch {
     pub const FP: u16 = 6;
     pub const SP: u16 = 7;
     /// The last is the instruction pointer.
     pub const COUNT: usize = 17;
     pub const ADDRESS_BITS: usize = usize::MAX;
+
+    /// An address in the calling function, and the stack and frame pointers there.
+    #[inline(always)]
+    pub fn frame() -> [usize; 3] {
+        let (address, sp, fp);
+        // SAFETY: it only reads registers.
+        unsafe {
+            super::asm!(
+                "mov {fp}, rbp",
+                "mov {sp}, rsp",
+                "2: lea {address}, [rip + 2b]",
+                address = out(reg) address,
+                sp = out(reg) sp,
+                fp = out(reg) fp,
+                options(nomem, nostack, preserves_flags),
+            );
+        }
+        [address, sp, fp]
+    }
 
     /// Stores the registers that calls preserve, and returns the address at which they held.
     #[inline(always)]
@@ -104,12 +117,31 @@ mod arch {
 }
 
 #[cfg(target_arch = "aarch64")]
-mod arch {
+pub(super) mod arch {
     pub const FP: u16 = 29;
     pub const SP: u16 = 31;
     pub const COUNT: usize = 32;
     /// Pointer authentication signs return addresses in the bits above these.
     pub const ADDRESS_BITS: usize = (1 << 48) - 1;
+
+    /// An address in the calling function, and the stack and frame pointers there.
+    #[inline(always)]
+    pub fn frame() -> [usize; 3] {
+        let (address, sp, fp);
+        // SAFETY: it only reads registers.
+        unsafe {
+            super::asm!(
+                "mov {fp}, x29",
+                "mov {sp}, sp",
+                "2: adr {address}, 2b",
+                address = out(reg) address,
+                sp = out(reg) sp,
+                fp = out(reg) fp,
+                options(nomem, nostack, preserves_flags),
+            );
+        }
+        [address, sp, fp]
+    }
 
     /// Stores the registers that calls preserve, and returns the address at which they held.
     #[inline(always)]

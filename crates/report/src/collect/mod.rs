@@ -26,6 +26,8 @@ use self::socket::Socket;
 /// Rounds come as often as it takes to find the busiest ring about this full.
 const FULLNESS: f64 = 0.25;
 const SHORTEST_PAUSE: Duration = Duration::from_micros(100);
+/// While messages come. A process takes about as long to exit, so little is left to do afterwards.
+const LONGEST_BUSY_PAUSE: Duration = Duration::from_millis(2);
 /// Also how often each process is looked at, unless there are many.
 const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 const PAUSE_PER_LOOK: Duration = Duration::from_micros(500);
@@ -62,6 +64,9 @@ pub trait Listener {
 
     /// No more will be heard of the process.
     fn end(&mut self, process: Self::Process, end: End);
+
+    /// All that was due in this round has been heard.
+    fn end_round(&mut self) {}
 
     /// Whether it wants no more messages. The programs then run on without sending any.
     fn is_done(&self) -> bool {
@@ -171,8 +176,11 @@ impl<L: Listener> Collector<L> {
         for process in self.processes.extract_if(.., |process| process.end.is_some()) {
             process.finish(listener);
         }
+        listener.end_round();
+
         let stretch = (FULLNESS / fullness).min(2.0);
-        self.pause = self.pause.mul_f64(stretch).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        let longest = if fullness > 0.0 { LONGEST_BUSY_PAUSE } else { LONGEST_PAUSE };
+        self.pause = self.pause.mul_f64(stretch).clamp(SHORTEST_PAUSE, longest);
         if fullness > 2.0 * FULLNESS {
             self.pause = SHORTEST_PAUSE;
         }

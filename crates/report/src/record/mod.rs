@@ -19,7 +19,7 @@ mod stacks;
 use std::fs::File;
 use std::io;
 use std::num::NonZeroUsize;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use clearheap_wire::{Message, Setup, Timestamp};
 
@@ -34,7 +34,7 @@ use crate::trace::{Ending, ProcessNumber, Time, schema};
 /// A batch ends at this many bytes, which pack well, or at this age, which is what a reader of the
 /// growing file lags by.
 const BATCH_BYTES: usize = 256 << 10;
-const BATCH_AGE: Time = Time(250_000);
+const BATCH_AGE: Duration = Duration::from_millis(250);
 
 /// A [`Listener`] that writes a trace.
 pub struct Recorder {
@@ -94,6 +94,7 @@ impl Recorder {
 
     #[inline(never)]
     fn flush(&mut self, process: &mut Process, ending: Ending) {
+        self.code.ask_for_names();
         self.code.flush();
         self.output.packets.send_parts(process.number, &process.take_batch());
         self.output.packets.send(process.number, &process.news(ending));
@@ -132,8 +133,8 @@ impl Listener for Recorder {
     fn look(&mut self, process: &mut Process, look: Look) {
         let time = self.time(look.time);
         process.look(time, look);
-        self.code.ask_for_names();
-        if process.batch_bytes() > 0 && time.0 >= process.batch_start.0 + BATCH_AGE.0 {
+        let [since, now] = [process.batch_start, time].map(|time| Duration::from_micros(time.0));
+        if process.batch_bytes() > 0 && now >= since + output::patience(now, BATCH_AGE) {
             self.flush(process, Ending::Unknown);
         }
     }
@@ -150,6 +151,10 @@ impl Listener for Recorder {
         self.summary.allocations += news.allocations;
         self.summary.missed_calls += news.missed_calls;
         self.summary.garbled += u32::from(end == End::Garbled);
+    }
+
+    fn end_round(&mut self) {
+        self.code.ask_for_names();
     }
 
     fn is_done(&self) -> bool {

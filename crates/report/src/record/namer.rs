@@ -6,7 +6,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::output::Packets;
+use super::output::{self, Packets};
 use crate::symbols::{FileAddress, Module, Resolver};
 use crate::trace::packet::NO_PROCESS;
 use crate::trace::{LocationId, schema};
@@ -48,14 +48,16 @@ impl Namer {
 
 fn serve(requests: &Receiver<Vec<Request>>, packets: &Packets) {
     let mut resolver = Resolver::default();
-    let (mut found, mut bytes, mut sent) = (schema::Symbols::default(), 0, Instant::now());
+    let (start, mut sent) = (Instant::now(), Duration::ZERO);
+    let (mut found, mut bytes) = (schema::Symbols::default(), 0);
     let send = |found: &mut schema::Symbols| {
         if !found.symbols.is_empty() {
             packets.send(NO_PROCESS, &std::mem::take(found));
         }
     };
     loop {
-        let requests = match requests.recv_timeout(PACKET_AGE) {
+        let patience = output::patience(start.elapsed(), PACKET_AGE);
+        let requests = match requests.recv_timeout(patience) {
             Err(RecvTimeoutError::Disconnected) => break send(&mut found),
             received => received.unwrap_or_default(),
         };
@@ -72,9 +74,9 @@ fn serve(requests: &Receiver<Vec<Request>>, packets: &Packets) {
                 bytes = 0;
             }
         }
-        if sent.elapsed() >= PACKET_AGE {
+        if start.elapsed() - sent >= patience {
             send(&mut found);
-            (bytes, sent) = (0, Instant::now());
+            (bytes, sent) = (0, start.elapsed());
         }
         resolver.trim_to(OPEN_MODULES);
     }

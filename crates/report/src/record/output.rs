@@ -5,13 +5,20 @@ use std::io::{self, Write};
 use std::slice;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use crate::trace::ProcessNumber;
-use crate::trace::packet::{self, Unpacked};
+use crate::trace::packet::{self, Packer, Unpacked};
 use crate::trace::schema::Body;
 
 /// Beyond this many waiting packets, a slow disk slows the program instead of filling memory.
 const QUEUE: usize = 32;
+
+/// How long data may wait for its packet in a recording of that `age`. Early on that is less than
+/// `longest`, since whatever is left at the end delays a short run's exit.
+pub fn patience(age: Duration, longest: Duration) -> Duration {
+    (age / 8).clamp(Duration::from_millis(10), longest)
+}
 
 pub struct Output {
     pub packets: Packets,
@@ -57,9 +64,10 @@ impl Output {
 
 fn write_all(mut file: File, packets: Receiver<Unpacked>) -> io::Result<u64> {
     file.write_all(&packet::file_header())?;
+    let mut packer = Packer::new();
     packets.into_iter().try_fold(packet::FIRST, |len, packet| {
-        let bytes = packet.pack()?;
-        file.write_all(&bytes)?;
+        let bytes = packer.pack(&packet)?;
+        file.write_all(bytes)?;
         Ok(len + bytes.len() as u64)
     })
 }

@@ -1,12 +1,11 @@
 //! The file's header, and the frame around each packet.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
 use flate2::bufread::GzDecoder;
-use flate2::write::GzEncoder;
-use flate2::{Compression, Crc};
+use flate2::{Compress, Compression, Crc, FlushCompress};
 
 use super::schema::Body;
 use super::{Error, Fault, ProcessNumber};
@@ -23,6 +22,8 @@ const HEAD: usize = 16;
 const MAX_BODY: u32 = 16 << 20;
 /// Level 1 packs these events to twice the size; higher levels take time and gain little.
 const LEVEL: u32 = 2;
+/// The most that gzip allows.
+const WINDOW_BITS: u8 = 15;
 /// A shorter part would not repay a table of codes.
 const OWN_CODES: usize = 1024;
 
@@ -65,18 +66,36 @@ impl Unpacked {
     pub fn new<B: Body>(process: ProcessNumber, parts: &[B]) -> Self {
         Self { kind: B::KIND, process, parts: parts.iter().map(B::encode_to_vec).collect() }
     }
+}
 
-    /// Its bytes in the file.
-    pub fn pack(&self) -> io::Result<Vec<u8>> {
-        let mut packer = GzEncoder::new(vec![0; HEAD], Compression::new(LEVEL));
-        for part in &self.parts {
-            packer.write_all(part)?;
-            if part.len() >= OWN_CODES {
-                packer.flush()?;
-            }
+/// Packs packets. Setting up its tables takes longer than most packets do.
+pub struct Packer {
+    gzip: Compress,
+    bytes: Vec<u8>,
+}
+
+impl Packer {
+    pub fn new() -> Self {
+        Self { gzip: Compress::new_gzip(Compression::new(LEVEL), WINDOW_BITS), bytes: Vec::new() }
+    }
+
+    /// The packet's bytes in the file.
+    pub fn pack(&mut self, Unpacked { kind, process, parts }: &Unpacked) -> io::Result<&[u8]> {
+        let Self { gzip, bytes } = self;
+        gzip.reset();
+        bytes.clear();
+        bytes.resize(HEAD, 0);
+        // More than gzip can add, so each call below takes all its input.
+        bytes
+            .reserve(parts.iter().map(|part| part.len() + part.len() / 4 + 64).sum::<usize>() + 64);
+        for part in parts.iter().filter(|part| !part.is_empty()) {
+            let has_own_codes = part.len() >= OWN_CODES;
+            let flush = if has_own_codes { FlushCompress::Sync } else { FlushCompress::None };
+            gzip.compress_vec(part, bytes, flush)?;
         }
-        let mut bytes = packer.finish()?;
-        let fields = [self.kind, self.process.0, (bytes.len() - HEAD) as u32].map(u32::to_le_bytes);
+        gzip.compress_vec(&[], bytes, FlushCompress::Finish)?;
+
+        let fields = [*kind, process.0, (bytes.len() - HEAD) as u32].map(u32::to_le_bytes);
         bytes[..12].copy_from_slice(fields.as_flattened());
         bytes[12..HEAD].copy_from_slice(&checksum(fields.as_flattened()).to_le_bytes());
         Ok(bytes)
@@ -120,7 +139,9 @@ impl Packet {
     pub fn merge_into(&self, file: &File, body: &mut impl Body) -> Result<(), Error> {
         let mut packed = vec![0; self.len as usize];
         file.read_exact_at(&mut packed, self.offset + HEAD as u64)?;
-        let mut bytes = Vec::new();
+        // A gzip member ends with its length when unpacked.
+        let claimed = packed.last_chunk().map_or(0, |&len| u32::from_le_bytes(len));
+        let mut bytes = Vec::with_capacity(claimed.min(MAX_BODY) as usize);
         match GzDecoder::new(&packed[..]).take(u64::from(MAX_BODY) + 1).read_to_end(&mut bytes) {
             Err(_) => Err(self.damaged("has a wrong checksum, or does not unpack")),
             Ok(len) if len > MAX_BODY as usize => Err(self.damaged("is too long")),
