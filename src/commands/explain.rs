@@ -10,10 +10,9 @@ use clearheap_text::Number;
 use clearheap_wire::{Mode, Setup, Window};
 
 use crate::error::{Context, Result, Status};
-use crate::launch::child::{self, Parent};
-use crate::launch::{Launch, follow};
+use crate::launch::{Launch, child, follow};
+use crate::output;
 use crate::settings::Settings;
-use crate::{embedded, output};
 
 /// Tell what malloc and free do in each call of a program, and draw its heap
 ///
@@ -49,10 +48,7 @@ cannot be executed and 127 if it is not found.";
 
 impl Args {
     pub fn execute(self) -> Result<Status> {
-        let parent = Parent::new()?;
-        let variables = self.settings.variables()?;
-        let mut command = self.launch.command(&embedded::PROBE)?;
-        command.envs(variables);
+        let (parent, mut command) = follow::prepare(self.launch, self.settings.variables()?)?;
         let window = Window { skip: self.skip, limit: self.limit };
         let setup = Setup { window, ..follow::setup(Mode::Explain) };
 

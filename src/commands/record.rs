@@ -11,10 +11,9 @@ use clearheap_text::{Bytes, Number, count};
 use clearheap_wire::{Mode, Setup};
 
 use crate::error::{Context, Error, Result, Status};
-use crate::launch::child::{self, Parent};
-use crate::launch::{Launch, follow};
+use crate::launch::{Launch, child, follow};
+use crate::output;
 use crate::settings::Settings;
-use crate::{embedded, output};
 
 /// Record a program's allocations, with their stacks, for `clearheap report`
 ///
@@ -26,7 +25,8 @@ pub struct Args {
     /// Write the trace here [default: PROGRAM.PID.trace]
     #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     output: Option<PathBuf>,
-    /// Record one allocation for each BYTES allocated, such as 64K; the report then estimates
+    /// Record one allocation for each BYTES allocated, such as 64K, or up to 16 times as many while
+    /// the heap is small; the report then estimates
     #[arg(long, value_name = "BYTES", value_parser = interval)]
     sample: Option<NonZeroUsize>,
     /// Leave the program on its own malloc, instead of clearheap's
@@ -44,7 +44,6 @@ cannot be executed and 127 if it is not found.";
 
 impl Args {
     pub fn execute(self) -> Result<Status> {
-        let parent = Parent::new()?;
         let variables = self.settings.variables()?;
         if self.system_malloc && !variables.is_empty() {
             return Err(Error::new(
@@ -52,8 +51,7 @@ impl Args {
                 "clearheap's settings mean nothing with --system-malloc",
             ));
         }
-        let mut command = self.launch.command(&embedded::PROBE)?;
-        command.envs(variables);
+        let (parent, mut command) = follow::prepare(self.launch, variables)?;
         let Self { sample, system_malloc, .. } = self;
         let setup = Setup { sample, system_malloc, ..follow::setup(Mode::Record) };
 

@@ -1,6 +1,6 @@
 //! Runs a program with the probe in it, and collects what the probe sends.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
@@ -10,12 +10,22 @@ use std::time::{Duration, Instant};
 use clearheap_report::collect::{Collector, Listener};
 use clearheap_wire::{Mode, Setup};
 
+use super::Launch;
 use super::child::Parent;
 use crate::error::{Context, Result};
-use crate::output;
+use crate::{embedded, output};
 
 /// Descendants that outlive the program by less than this are waited for in silence.
 const QUIET_WAIT: Duration = Duration::from_secs(1);
+
+/// Gets ready to follow a program on clearheap's heap, with the `variables` of its settings. It must
+/// come before any thread starts and any file is opened.
+pub fn prepare(launch: Launch, variables: Vec<(&OsStr, OsString)>) -> Result<(Parent, Command)> {
+    let parent = Parent::new()?;
+    let mut command = launch.command(&embedded::PROBE)?;
+    command.envs(variables);
+    Ok((parent, command))
+}
 
 /// A setup with a socket and a secret of its own.
 pub fn setup(mode: Mode) -> Setup {
