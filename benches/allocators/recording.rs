@@ -1,7 +1,8 @@
 //! What `clearheap record` costs and finds, beside heaptrack.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
@@ -18,63 +19,69 @@ use crate::workload::{Workload, debian_program, output_of};
 
 const CLEARHEAP: &str = env!("CARGO_BIN_EXE_clearheap");
 const INTERVAL: &str = "32K";
-const FINER: &str = "2K";
 /// A function is a large holder if it has this share of the peak, with its callees.
 const LARGE: f64 = 0.1;
+/// A sample's cost is smaller than one run's noise, so it gets this many times the rounds.
+const MORE_ROUNDS: u16 = 10;
 
-/// Each recorder is compared with a plain run on the same malloc.
-const WAYS: [&str; 6] = ["glibc", "heaptrack", "system", "clearheap", "record", "sample"];
+/// One run, with a folder of its own for what it writes.
+struct Run {
+    /// Until the trace is complete.
+    seconds: f64,
+    errors: String,
+    folder: TempDir,
+}
 
 pub fn report(harness: &Harness) -> Result<()> {
     let table = |titles: &[&str]| Table::new("Program", &columns(titles));
-    let mut costs = table(&[
-        "Alone",
-        "heaptrack adds",
-        "record adds",
-        "--system-malloc adds",
-        "--sample costs",
-    ]);
-    let mut findings = table(&[
-        "Allocations",
-        "Against heaptrack",
-        "Bytes each",
-        "Peak",
-        "Worst estimate",
-        "With a finer sample",
-        "report",
-        "heaptrack_print",
-    ]);
-    let (harness, folder) = (harness.among(columns(&WAYS)), TempDir::new()?);
-    let folder = folder.path();
+    let mut costs = table(&["Alone", "heaptrack adds", "record adds", "--system-malloc adds"]);
+    let mut traces =
+        table(&["Allocations", "Against heaptrack", "Bytes each", "report", "heaptrack_print"]);
+    let mut samples =
+        table(&["Cost", "Peak", "Error, median run", "Worst run", "Another full recording"]);
 
-    for workload in programs::workloads(&harness, "record")? {
-        let runs = harness.interleave(&workload.name, |way| run(&workload, &way.name, folder))?;
-        // Against the same round, which has had the same weather.
-        let median = |way: usize, plain: usize, compare: fn(f64, f64) -> f64| {
-            let pairs: Vec<_> = runs[way].iter().zip(&runs[plain]).collect();
-            Sample::of(&pairs, |(way, plain)| compare(way.0, plain.0)).median()
-        };
-        let [heaptrack, system, record] = [(1, 0), (2, 0), (4, 3)]
-            .map(|(way, plain)| median(way, plain, |way, plain| way - plain));
-        let share = |added: f64| format!("{added:.3} s ({:.2})", added / heaptrack);
-        let alone = format!("{:.3} s", Sample::of(&runs[0], |run| run.0).median());
-        let sample = format!("{:+.1}%", median(5, 3, |way, plain| 100.0 * (way / plain - 1.0)));
-        costs.row(
-            &workload.name,
-            [alone, format!("{heaptrack:.3} s"), share(record), share(system), sample],
-        );
-        run(&workload, "finer", folder)?;
-        findings.row(&workload.name, compare_traces(folder, &runs[1][0].1)?);
+    // Each recorder is compared with a plain run on the same malloc.
+    let whole = harness.among(columns(&["glibc", "heaptrack", "system", "clearheap", "record"]));
+    let mut sampled = harness.among(columns(&["clearheap", "sample"]));
+    sampled.options.rounds = harness.options.rounds.saturating_mul(MORE_ROUNDS);
+    let cache = TempDir::new()?;
+    for warming in [&["run", "true"][..], &["record", "-o", "/dev/null", "true"]] {
+        output_of(Command::new(CLEARHEAP).args(warming).env("XDG_CACHE_HOME", cache.path()))?;
     }
 
-    let options = &harness.options;
+    for workload in programs::workloads(harness, "record")? {
+        let (name, run) =
+            (&workload.name, |way: &Allocator| run(&workload, &way.name, cache.path()));
+        let [glibc, heaptrack, system, clearheap, record] = &whole.interleave(name, run)?[..]
+        else {
+            unreachable!("there is a list for each way");
+        };
+        let added = |runs, plain| paired(runs, plain, |run, plain| run - plain).median();
+        let theirs = added(heaptrack, glibc);
+        let share = |added: f64| format!("{added:.3} s ({:.2})", added / theirs);
+        let [alone, all] = [Sample::of(glibc, |run| run.seconds).median(), theirs]
+            .map(|seconds| format!("{seconds:.3} s"));
+        costs.row(name, [alone, all, share(added(record, clearheap)), share(added(system, glibc))]);
+        traces.row(name, compare_traces(&record[0], &heaptrack[0])?);
+
+        let runs = sampled.interleave(name, run)?;
+        let cost = paired(&runs[1], &runs[0], |run, plain| 100.0 * (run / plain - 1.0));
+        let cost = format!("{:+.1}% ± {:.1}", cost.median(), cost.error_of_median());
+        samples.row(name, [cost].into_iter().chain(compare_holders(record, &runs[1])?));
+    }
+
+    let (rounds, scale) = (harness.options.rounds, harness.options.scale);
     let legend = format!(
-        "Wall time, and its share of what heaptrack adds; --sample is {INTERVAL}, or finer {FINER}. Rounds: {}. Scale: {}.",
-        options.rounds, options.scale
+        "Wall time, and its share of what heaptrack adds. Rounds: {rounds}. Scale: {scale}."
     );
     markdown::heading("Recording", &legend);
     costs.print();
-    findings.print();
+    traces.print();
+    let rounds = sampled.options.rounds;
+    let legend =
+        format!("--sample {INTERVAL}: the median cost with its standard error. Rounds: {rounds}.");
+    markdown::heading("Sampling", &legend);
+    samples.print();
     Ok(())
 }
 
@@ -82,13 +89,19 @@ fn columns(titles: &[&str]) -> Vec<Allocator> {
     titles.iter().map(|title| Allocator::linked(title)).collect()
 }
 
-/// The seconds until the trace is complete, and the standard error.
-fn run(workload: &Workload, way: &str, folder: &Path) -> Result<(f64, String)> {
+/// Compares each run's time with that of the same round, which has had the same weather.
+fn paired(runs: &[Run], plain: &[Run], compare: fn(f64, f64) -> f64) -> Sample {
+    let pairs: Vec<_> = runs.iter().zip(plain).collect();
+    Sample::of(&pairs, |(run, plain)| compare(run.seconds, plain.seconds))
+}
+
+fn run(workload: &Workload, way: &str, cache: &Path) -> Result<Run> {
+    let folder = TempDir::new()?;
     let under = |tool: &Path, options: &[&str]| {
         let mut tool = Command::new(tool);
         tool.args(options);
         if way != "clearheap" {
-            tool.arg("-o").arg(folder.join(way));
+            tool.arg("-o").arg(folder.path().join("trace"));
         }
         workload.command_under(tool)
     };
@@ -98,66 +111,77 @@ fn run(workload: &Workload, way: &str, folder: &Path) -> Result<(f64, String)> {
         "system" => under(CLEARHEAP.as_ref(), &["record", "--system-malloc"]),
         "clearheap" => under(CLEARHEAP.as_ref(), &["run"]),
         "record" => under(CLEARHEAP.as_ref(), &["record"]),
-        "sample" => under(CLEARHEAP.as_ref(), &["record", "--sample", INTERVAL]),
-        _ => under(CLEARHEAP.as_ref(), &["record", "--sample", FINER]),
+        _ => under(CLEARHEAP.as_ref(), &["record", "--sample", INTERVAL]),
     };
     let start = Instant::now();
-    let output = command.env("XDG_CACHE_HOME", folder).output()?;
+    let output = command.env("XDG_CACHE_HOME", cache).output()?;
     let (seconds, errors) = (start.elapsed().as_secs_f64(), String::from_utf8(output.stderr)?);
     ensure!(output.status.success(), "it ended with {}\n{errors}", output.status);
-    Ok((seconds, errors))
+    Ok(Run { seconds, errors, folder })
 }
 
-fn compare_traces(folder: &Path, heaptrack_s_words: &str) -> Result<[String; 8]> {
-    let report = |trace: &str, options: &[&str]| {
-        timed(Command::new(CLEARHEAP).arg("report").arg(folder.join(trace)).args(options))
-    };
-    let allocations = |trace| {
-        let report: Value = serde_json::from_str(&report(trace, &["--json"])?.1)?;
-        report["allocations"].as_f64().context("the report has no count")
-    };
-    let mut words = heaptrack_s_words.split_whitespace().skip_while(|&word| word != "allocations:");
+impl Run {
+    /// heaptrack chooses the end of its file's name.
+    fn trace(&self) -> Result<PathBuf> {
+        Ok(fs::read_dir(&self.folder)?.next().context("the run left no trace")??.path())
+    }
+
+    /// The seconds that it takes, and its output.
+    fn report(&self, options: &[&str]) -> Result<(f64, String)> {
+        timed(Command::new(CLEARHEAP).arg("report").arg(self.trace()?).args(options))
+    }
+
+    /// Each function's bytes at the peak, with those of its callees.
+    fn holders(&self) -> Result<HashMap<String, f64>> {
+        let mut holders = HashMap::new();
+        for line in self.report(&["--folded"])?.1.lines() {
+            let (stack, bytes) = line.rsplit_once(' ').context("a folded stack has no weight")?;
+            let mut functions: Vec<_> = stack.split(';').collect();
+            functions.sort_unstable();
+            functions.dedup();
+            for function in functions {
+                *holders.entry(function.into()).or_default() += bytes.parse::<f64>()?;
+            }
+        }
+        Ok(holders)
+    }
+}
+
+fn compare_traces(record: &Run, heaptrack: &Run) -> Result<[String; 5]> {
+    let report: Value = serde_json::from_str(&record.report(&["--json"])?.1)?;
+    let ours = report["allocations"].as_f64().context("the report has no count")?;
+    let mut words = heaptrack.errors.split_whitespace().skip_while(|&word| word != "allocations:");
     let theirs: f64 = words.nth(1).context("heaptrack gave no count")?.parse()?;
-    let (ours, bytes) = (allocations("record")?, folder.join("record").metadata()?.len() as f64);
-
-    let folded = report("record", &["--folded"])?.1;
-    let exact = holders(&folded)?;
-    let peak = exact.values().copied().fold(0.0, f64::max);
-    let worst_estimate = |trace| -> Result<String> {
-        let folded = report(trace, &["--folded"])?.1;
-        let estimated = holders(&folded)?;
-        let large = exact.iter().filter(|&(_, &bytes)| bytes >= LARGE * peak);
-        let ratios = large.map(|(name, bytes)| estimated.get(name).unwrap_or(&0.0) / bytes);
-        Ok(format!("{:.1}%", 100.0 * ratios.map(|ratio| (ratio - 1.0).abs()).fold(0.0, f64::max)))
-    };
-
-    let packed = ["heaptrack.zst", "heaptrack.gz"].map(|name| folder.join(name));
-    let packed = packed.iter().find(|path| path.exists()).context("heaptrack left no trace")?;
     Ok([
         format!("{ours}"),
         format!("{:+.3}%", 100.0 * (ours / theirs - 1.0)),
-        format!("{:.2}", bytes / ours),
-        format!("{:.1} MiB", peak / f64::from(1 << 20)),
-        worst_estimate("sample")?,
-        worst_estimate("finer")?,
-        format!("{:.3} s", report("record", &[])?.0),
-        format!("{:.3} s", timed(Command::new("heaptrack_print").arg(packed))?.0),
+        format!("{:.2}", record.trace()?.metadata()?.len() as f64 / ours),
+        format!("{:.3} s", record.report(&[])?.0),
+        format!("{:.3} s", timed(Command::new("heaptrack_print").arg(heaptrack.trace()?))?.0),
     ])
 }
 
-/// Each function's bytes, with those of its callees.
-fn holders(folded: &str) -> Result<HashMap<&str, f64>> {
-    let mut holders = HashMap::new();
-    for line in folded.lines() {
-        let (stack, bytes) = line.rsplit_once(' ').context("a folded stack has no weight")?;
-        let mut functions: Vec<_> = stack.split(';').collect();
-        functions.sort_unstable();
-        functions.dedup();
-        for function in functions {
-            *holders.entry(function).or_default() += bytes.parse::<f64>()?;
-        }
-    }
-    Ok(holders)
+/// A run's error is its worst for any large holder of the first full recording. That of the other
+/// full recordings is how much the program itself differs from run to run.
+fn compare_holders(full: &[Run], sampled: &[Run]) -> Result<[String; 4]> {
+    let exact = full[0].holders()?;
+    let peak = exact.values().copied().fold(0.0, f64::max);
+    let error = |run: &Run| {
+        let found = run.holders()?;
+        let large = exact.iter().filter(|&(_, &bytes)| bytes >= LARGE * peak);
+        let ratios = large.map(|(name, bytes)| found.get(name).unwrap_or(&0.0) / bytes);
+        Ok(100.0 * ratios.map(|ratio| (ratio - 1.0).abs()).fold(0.0, f64::max))
+    };
+    let errors = |runs: &[Run]| runs.iter().map(error).collect::<Result<Vec<f64>>>();
+    let percent = |error: f64| format!("{error:.1}%");
+    let worst = |errors: Vec<f64>| errors.into_iter().reduce(f64::max).map_or("-".into(), percent);
+    let (sampled, others) = (errors(sampled)?, errors(&full[1..])?);
+    Ok([
+        format!("{:.1} MiB", peak / f64::from(1 << 20)),
+        percent(Sample::of(&sampled, |&error| error).median()),
+        worst(sampled),
+        worst(others),
+    ])
 }
 
 fn timed(command: &mut Command) -> Result<(f64, String)> {

@@ -21,6 +21,12 @@ impl Sample {
         100.0 * (self.quantile(0.75) - self.quantile(0.25)) / self.median()
     }
 
+    /// The median's standard error. Its rank varies as the number of heads among so many coins.
+    pub fn error_of_median(&self) -> f64 {
+        let fraction = 0.5 / (self.sorted.len() as f64).sqrt();
+        (self.quantile(0.5 + fraction) - self.quantile(0.5 - fraction)) / 2.0
+    }
+
     pub fn geometric_mean(&self) -> f64 {
         (self.sorted.iter().map(|value| value.ln()).sum::<f64>() / self.sorted.len() as f64).exp()
     }
