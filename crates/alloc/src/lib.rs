@@ -55,4 +55,5 @@ struct Manual;
 pub use buffer::BufferHeap;
 #[cfg(hosted)]
 pub use global::Clearheap;
+pub use parts::class::MAX_SLOT;
 pub use setting::Fit;

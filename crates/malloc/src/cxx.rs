@@ -15,7 +15,6 @@ use clearheap_alloc::address::Address;
 use clearheap_alloc::chunk::ALIGN;
 use clearheap_alloc::os::keeping_errno;
 use clearheap_alloc::os::message::die;
-use clearheap_alloc::process::ProcessHeap;
 use clearheap_alloc::weak;
 
 use crate::module::find;
@@ -155,11 +154,9 @@ pub unsafe fn serve_directly<M: Malloc>(
     if !IS_DIRECT.load(Relaxed) {
         None
     } else if entry >= Entry::Delete {
-        M::frees_plainly(Address(first)).then(|| {
-            // SAFETY: the caller's promise.
-            unsafe { M::Heap::free(Address(first)) };
-            MaybeUninit::uninit()
-        })
+        // SAFETY: the caller's promise.
+        unsafe { M::free(entry, Address(first)) };
+        Some(MaybeUninit::uninit())
     } else {
         let block = M::allocate_cached(first, alignment(entry, second)?)?;
         Some(MaybeUninit::new(block.address()))

@@ -59,12 +59,6 @@ pub trait Malloc: 'static {
         if Self::IS_PLAIN { Self::Heap::allocate_cached(size, align) } else { None }
     }
 
-    /// Whether [`Malloc::free`] would only pass `address` to the heap.
-    #[inline(always)]
-    fn frees_plainly(_address: Address) -> bool {
-        Self::IS_PLAIN
-    }
-
     /// A block of `size` bytes aligned to `align`, a power of two.
     #[inline(always)]
     fn allocate(_: Entry, size: usize, align: usize) -> Option<Block> {

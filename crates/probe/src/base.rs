@@ -5,10 +5,12 @@ use core::ffi::{CStr, c_int, c_void};
 use core::mem::transmute_copy;
 use core::ptr::{NonNull, null_mut};
 
+use clearheap_alloc::MAX_SLOT;
 use clearheap_alloc::address::{Address, Block};
 use clearheap_alloc::chunk::ALIGN;
 use clearheap_alloc::os::keeping_errno;
 use clearheap_alloc::os::message::die;
+use clearheap_alloc::process::ProcessHeap;
 use clearheap_malloc::{Entry, Malloc, life};
 
 use crate::witness::Witness;
@@ -22,6 +24,30 @@ clearheap_alloc::process_heap! {
 impl Malloc for Own {
     type Heap = Self;
 }
+
+/// A malloc whose blocks can be [watched](crate::watch).
+pub trait Base: Malloc {
+    /// The new `block`, moved if its `free` would not ask whether it is watched.
+    ///
+    /// # Safety
+    /// It has this size and alignment, and is not used again unless the result is `None`.
+    #[inline(always)]
+    unsafe fn make_watchable(block: Block, _size: usize, _align: usize) -> Option<Block> {
+        Some(block)
+    }
+}
+
+/// No slot is watched, so that most frees need not ask. The loader's `link_map`s are too large for one.
+impl Base for Own {
+    #[inline(always)]
+    unsafe fn make_watchable(block: Block, size: usize, align: usize) -> Option<Block> {
+        const { assert!(MAX_SLOT <= 1024, "a link_map has some 1,150 bytes") };
+        // SAFETY: the caller's promise.
+        Self::with_tcache(|tcache| unsafe { Self::HEAP.leave_slab(tcache, block, size, align) })
+    }
+}
+
+impl Base for System {}
 
 /// The malloc that comes after the probe in the loader's search order. [`System::find`] comes first.
 pub struct System;

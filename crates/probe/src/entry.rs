@@ -131,11 +131,6 @@ impl Malloc for Probe {
     }
 
     #[inline(always)]
-    fn frees_plainly(address: Address) -> bool {
-        setup::samples_own_heap() && !watch::holds(address)
-    }
-
-    #[inline(always)]
     fn allocate(entry: Entry, size: usize, align: usize) -> Option<Block> {
         Self::allocate_cached(size, align).or_else(|| (Route::get().allocate)(entry, size, align))
     }
@@ -152,7 +147,10 @@ impl Malloc for Probe {
     unsafe fn reallocate(block: Block, size: usize) -> Option<Block> {
         // SAFETY: the caller's promise.
         unsafe {
-            if Self::frees_plainly(block.address()) && Countdown::of_thread().passes(size) {
+            if setup::samples_own_heap()
+                && !watch::holds(block.address())
+                && Countdown::of_thread().passes(size)
+            {
                 <Own as Malloc>::reallocate(block, size)
             } else {
                 (Route::get().reallocate)(block, size)
@@ -164,8 +162,10 @@ impl Malloc for Probe {
     unsafe fn free(entry: Entry, address: Address) {
         // SAFETY: the caller's promise.
         unsafe {
-            if Self::frees_plainly(address) {
-                <Own as Malloc>::free(entry, address);
+            if setup::samples_own_heap() {
+                if !Own::free_slot(address) {
+                    Sampled::<Own>::free(entry, address);
+                }
             } else {
                 (Route::get().free)(entry, address);
             }

@@ -7,7 +7,7 @@
 
 use core::slice;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 use clearheap_alloc::address::{Address, Span};
 
@@ -36,6 +36,8 @@ pub struct RingHeader {
     pub round: AtomicU32,
     /// Unless it is 0, the reader wants one sample for this many bytes.
     pub interval: AtomicUsize,
+    /// The nanoseconds that the writer has spent on samples, since the reader last took them.
+    pub sampling_time: AtomicU64,
     /// One more than the writer's CPU, or 0.
     cpu: AtomicU32,
 }

@@ -88,14 +88,28 @@ fn hard_stacks_equal_libgcc_s() {
 }
 
 #[test]
+fn stacks_that_look_alike_are_told_apart_with_and_without_frame_pointers() {
+    for flag in ["-fomit-frame-pointer", "-fno-omit-frame-pointer"] {
+        let program = compile("record/stacks.c", &[&OPTIMISED[..], &["-pthread", flag]].concat());
+        assert!(compare_with_libgcc(&[program.to_str().unwrap(), "alike"]) >= 100_000);
+    }
+}
+
+#[test]
 fn new_is_recorded_when_the_program_s_malloc_has_its_own() {
     assert!(compare_with_libgcc(&[super::names().to_str().unwrap()]) > 18);
 }
 
 #[test]
 fn hard_stacks_are_those_of_the_source() {
+    check_hard_stacks(&[]);
+    // Every block here is longer than this interval, and so is in the sample.
+    check_hard_stacks(&["--sample", "512"]);
+}
+
+fn check_hard_stacks(options: &[&str]) {
     let recording = Recording::new();
-    let finished = recording.record(&[]).arg(stacks()).arg("hard").args(plugins()).run();
+    let finished = recording.record(options).arg(stacks()).arg("hard").args(plugins()).run();
     finished.success().stdout_has("the plugins shared their address");
     let report = recording.json(&[]);
     let own_functions = |size: u64| {

@@ -131,3 +131,24 @@ CASE(smashed) {
     for (size_t i = 0; i < COUNT(words); i++)
         for (size_t skipped = 0; skipped < 8; skipped++) padded(words[i], skipped);
 }
+
+/* Each bit of `path` chooses one of two calls, and the frames' sizes make up for one another. So
+   many stacks end at one stack pointer, and old return addresses lie in the gaps. */
+FRAME void wander(unsigned path, int depth, size_t room);
+
+FRAME void odd(unsigned path, int depth, size_t room) { wander(path, depth, room); }
+FRAME void even(unsigned path, int depth, size_t room) { wander(path, depth, room); }
+
+FRAME void wander(unsigned path, int depth, size_t room) {
+    size_t taken = depth == 0 ? room : path >> 8 & 1 && room >= 64 ? 64 : 0;
+    sink = alloca(taken);
+    if (depth > 0) return (path & 1 ? odd : even)(path >> 1, depth - 1, room - taken);
+    leaf(24);
+    free(sink);
+}
+
+/* First few enough to be remembered, and then too many. */
+CASE(alike) {
+    for (int i = 0; i < 50000; i++) wander(random() & 0x707, 6, 256);
+    for (int i = 0; i < 50000; i++) wander(random(), 12, 256);
+}

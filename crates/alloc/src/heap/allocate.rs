@@ -1,5 +1,6 @@
 //! Finding a block.
 
+use super::identify::Held;
 use super::{Chunks, Heap, SharedArena, Tcache};
 use crate::address::{Block, Span};
 use crate::arena::MAX_CHUNK;
@@ -57,6 +58,29 @@ impl<S: System, O: Observer> Heap<S, O> {
             unsafe { dirty.fill(0) };
         }
         Some(block)
+    }
+
+    /// Moves the first `size` bytes of `block` to a chunk if it is a slot, so that
+    /// [`Heap::free_slot`] never takes it. If there is no memory it stays as it was.
+    ///
+    /// # Safety
+    /// As for [`Heap::reallocate`], and `block` holds that many bytes.
+    pub unsafe fn leave_slab(
+        &self,
+        tcache: &Tcache,
+        block: Block,
+        size: usize,
+        align: usize,
+    ) -> Option<Block> {
+        let Some(slots) = self.plain_slot(block) else { return Some(block) };
+        let request = Request { size: chunk::size_for(size), align: align.max(ALIGN) };
+        let cached =
+            Class::of_chunk(request.size).and_then(|it| self.pop(tcache, it, request.align));
+        let new = cached.or_else(|| self.find_chunk(tcache, request, &mut Zeros::new(false)))?;
+        // SAFETY: both blocks are in use, and hold that many bytes.
+        unsafe { new.as_non_null().copy_from_nonoverlapping(block.as_non_null(), size) };
+        self.release(tcache, block, Held::Slot(slots));
+        Some(new)
     }
 
     #[inline(always)]

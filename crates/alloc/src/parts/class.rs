@@ -16,7 +16,8 @@ use crate::observer::Step;
 
 type Medium = Ladder<3>;
 
-pub(crate) const MAX_SLOT: usize = Medium::LOWEST;
+/// The size of the largest slot.
+pub const MAX_SLOT: usize = Medium::LOWEST;
 const MAX_SMALL: usize = chunk::size_for(MAX_SLOT);
 /// The largest request that has a class. Filling a larger block dwarfs the cost of the bins.
 pub(crate) const MAX_MEDIUM: usize = 64 << 10;

@@ -140,6 +140,16 @@ pub unsafe trait ProcessHeap: Sized + 'static {
         Self::HEAP.allocate_cached(current::<Self>(), size, align)
     }
 
+    /// The fast path alone: see [`Heap::free_slot`].
+    ///
+    /// # Safety
+    /// As there.
+    #[inline(always)]
+    unsafe fn free_slot(address: Address) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { Self::HEAP.free_slot(current::<Self>(), address) }
+    }
+
     /// See [`Heap::allocate`].
     #[inline(always)]
     fn allocate(size: usize, align: usize) -> Option<Block> {
@@ -188,7 +198,7 @@ pub unsafe trait ProcessHeap: Sized + 'static {
         }
         // SAFETY: the caller's promise.
         unsafe {
-            if !Self::HEAP.free_slot(current::<Self>(), address) {
+            if !Self::free_slot(address) {
                 chunk::<Self>(address);
             }
         }

@@ -90,7 +90,7 @@ impl Countdown {
     }
 
     /// A counter, with its bits mixed by a wide multiplication.
-    fn random(&self) -> u64 {
+    pub(super) fn random(&self) -> u64 {
         const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
         self.random.update(|count| count.wrapping_add(GOLDEN));
         let count = self.random.get();

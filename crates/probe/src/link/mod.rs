@@ -13,7 +13,7 @@ mod writer;
 use core::num::NonZeroUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-use clearheap_wire::{Message, Module, Stack};
+use clearheap_wire::{Message, Module, Stack, Timestamp};
 
 pub use self::countdown::Countdown;
 pub use self::seat::count_missed;
@@ -21,6 +21,11 @@ use self::seat::{Seat, State};
 use self::writer::Writer;
 use crate::unwind::{Memo, Recalled, Unwinder};
 use crate::{modules, setup};
+
+/// Reading the clock twice takes half as long as a cheap sample.
+const TIMED_EVERY: u64 = 8;
+/// In nanoseconds.
+const LONGEST_SAMPLE: u64 = 20_000;
 
 /// What a thread sends with. The writer comes first, on the page that the countdown is on.
 #[repr(C)]
@@ -93,6 +98,21 @@ impl Thread {
         let wanted = NonZeroUsize::new(self.writer.ring.header.interval.load(Relaxed));
         let wanted = wanted.or_else(|| setup::get()?.shortest_interval())?;
         Countdown::of_thread().weigh(size, wanted)
+    }
+
+    /// The time, if this is one of the samples whose cost is measured.
+    #[inline]
+    pub fn start_sample(&self) -> Option<Timestamp> {
+        Countdown::of_thread().random().is_multiple_of(TIMED_EVERY).then(clock::now)
+    }
+
+    /// Tells the command what sampling costs. A sample that takes very long has been preempted.
+    #[inline]
+    pub fn end_sample(&self, start: Option<Timestamp>) {
+        if let Some(start) = start {
+            let nanoseconds = (clock::now().0 - start.0).min(LONGEST_SAMPLE);
+            self.writer.ring.header.sampling_time.fetch_add(TIMED_EVERY * nanoseconds, Relaxed);
+        }
     }
 
     /// Announces the loaded modules that stacks have led into since the last time.

@@ -6,17 +6,19 @@ use core::marker::PhantomData;
 use core::ptr::NonNull;
 
 use clearheap_alloc::address::{Address, Block};
+use clearheap_alloc::chunk::ALIGN;
 use clearheap_malloc::{Entry, Malloc};
 use clearheap_wire::{Function, Message};
 
 use super::{announce, function};
+use crate::base::Base;
 use crate::link::{self, Countdown};
 use crate::{modules, watch};
 
 /// `B`, with a sample of the blocks announced.
 pub struct Sampled<B>(PhantomData<B>);
 
-impl<B: Malloc> Malloc for Sampled<B> {
+impl<B: Base> Malloc for Sampled<B> {
     type Heap = B::Heap;
 
     fn start() {
@@ -30,15 +32,13 @@ impl<B: Malloc> Malloc for Sampled<B> {
     #[inline(always)]
     fn allocate(entry: Entry, size: usize, align: usize) -> Option<Block> {
         let block = B::allocate(entry, size, align)?;
-        sample(function(align), block, size);
-        Some(block)
+        Some(sample::<B>(function(align), block, size, align).unwrap_or(block))
     }
 
     #[inline(always)]
     fn allocate_zeroed(size: usize) -> Option<Block> {
         let block = B::allocate_zeroed(size)?;
-        sample(Function::Calloc, block, size);
-        Some(block)
+        Some(sample::<B>(Function::Calloc, block, size, ALIGN).unwrap_or(block))
     }
 
     #[inline(always)]
@@ -49,15 +49,15 @@ impl<B: Malloc> Malloc for Sampled<B> {
         }
         // SAFETY: the caller's promise.
         let new = unsafe { B::reallocate(old, size) };
-        let is_announced = new.is_some_and(|new| sample(Function::Realloc, new, size));
-        if was_watched && !is_announced {
+        let announced = new.and_then(|new| sample::<B>(Function::Realloc, new, size, ALIGN));
+        if was_watched && announced.is_none() {
             let kept = new.is_none() && watch::insert(old.address());
             link::send(&Message::Reallocated { kept });
         }
-        new
+        announced.or(new)
     }
 
-    #[inline(always)]
+    #[inline(never)]
     unsafe fn free(entry: Entry, address: Address) {
         #[inline(never)]
         unsafe fn watched<B: Malloc>(entry: Entry, address: Address) {
@@ -68,7 +68,9 @@ impl<B: Malloc> Malloc for Sampled<B> {
         }
         // SAFETY: the caller's promise.
         unsafe {
-            if watch::holds(address) {
+            if address == Address(0) {
+                // Some interpreters free null as often as a block.
+            } else if watch::holds(address) {
                 watched::<B>(entry, address)
             } else {
                 B::free(entry, address)
@@ -82,25 +84,37 @@ impl<B: Malloc> Malloc for Sampled<B> {
     }
 }
 
-/// Counts the block off, and returns whether it was announced.
+/// Counts a new block off. If it is in the sample, it is announced, and is now the one returned.
 #[inline(always)]
-fn sample(function: Function, block: Block, size: usize) -> bool {
-    !Countdown::of_thread().passes(size) && at_stop(function, block, size)
+fn sample<B: Base>(function: Function, block: Block, size: usize, align: usize) -> Option<Block> {
+    if Countdown::of_thread().passes(size) {
+        None
+    } else {
+        at_stop::<B>(function, block, size, align)
+    }
 }
 
 #[inline(never)]
-fn at_stop(function: Function, block: Block, size: usize) -> bool {
-    let announced = link::with_thread(
+fn at_stop<B: Base>(function: Function, block: Block, size: usize, align: usize) -> Option<Block> {
+    link::with_thread(
         #[inline(always)]
         |thread| {
             let weight = thread.weigh(size)?;
-            if !watch::insert(block.address()) {
+            let stopwatch = thread.start_sample();
+            // SAFETY: the program has not seen the block yet.
+            let Some(block) = (unsafe { B::make_watchable(block, size, align) }) else {
                 link::count_missed();
                 return None;
+            };
+            if watch::insert(block.address()) {
+                announce(thread, function, block, size, Some(weight).filter(|it| it.get() != size));
+            } else {
+                link::count_missed();
+                // A `realloc` is now taken for announced, and must still end its old block.
+                thread.send(&Message::Reallocated { kept: false });
             }
-            announce(thread, function, block, size, Some(weight).filter(|it| it.get() != size));
-            Some(())
+            thread.end_sample(stopwatch);
+            Some(block)
         },
-    );
-    announced.flatten().is_some()
+    )?
 }

@@ -5,9 +5,10 @@ use core::slice;
 use clearheap_alloc::address::{Address, Span};
 use clearheap_wire::CodeAddress;
 use gimli::{
-    BaseAddresses, CfaRule, CommonInformationEntry, EhFrame, EhFrameHdr, EndianSlice, Evaluation,
-    EvaluationResult, EvaluationStorage, NativeEndian, Operation, Piece, Register, RegisterRule,
-    UnwindContext, UnwindContextStorage, UnwindExpression, UnwindSection, UnwindTableRow, Value,
+    BaseAddresses, CfaRule, CommonInformationEntry, EhFrame, EhFrameHdr, EhFrameOffset,
+    EndianSlice, Evaluation, EvaluationResult, EvaluationStorage, NativeEndian, Operation, Piece,
+    Register, RegisterRule, UnwindContext, UnwindContextStorage, UnwindExpression, UnwindSection,
+    UnwindTableRow, Value,
 };
 
 use super::memory::StackMemory;
@@ -75,8 +76,9 @@ fn with_row<T>(
         module.span.contains(start).then(bytes)
     };
     let bases = BaseAddresses::default().set_eh_frame_hdr(module.unwind_index.0 as u64);
-    let index = EhFrameHdr::new(to_module_end(module.unwind_index)?, NativeEndian);
-    let index = index.parse(&bases, size_of::<usize>() as u8).ok()?;
+    let header = to_module_end(module.unwind_index)?;
+    let index =
+        EhFrameHdr::new(header, NativeEndian).parse(&bases, size_of::<usize>() as u8).ok()?;
 
     let start = index.eh_frame_ptr().direct().ok()?;
     let bases = bases.set_eh_frame(start);
@@ -86,11 +88,30 @@ fn with_row<T>(
     }
 
     let address = address.0 as u64;
-    let function =
-        index.table()?.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset).ok()?;
+    let entry = |offset| section.fde_from_offset(&bases, offset, EhFrame::cie_from_offset).ok();
+    let function = match search(header, module.unwind_index, address) {
+        Some(at) => entry(EhFrameOffset(at - Address(start as usize)))?,
+        None => {
+            let table = index.table()?;
+            table.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset).ok()?
+        }
+    };
     let mut context = UnwindContext::new_in();
     let rules = function.unwind_info_for_address(&section, &bases, &mut context, address).ok()?;
     then(Row { rules, common: function.cie(), section: &section })
+}
+
+/// Where the entry lies of the last function that starts at or before `address`, if the index at
+/// `start` has the usual encoding. gimli's search decodes each of its steps, and is much slower.
+fn search(index: &[u8], start: Address, address: u64) -> Option<Address> {
+    /// Version 1; then 4 bytes each for the section's place, the count, and the table's offsets.
+    const USUAL: &[u8] = &[1, 0x1b, 0x03, 0x3b];
+    let words = index.strip_prefix(USUAL)?.as_chunks().0;
+    let [_, count, table @ ..] = words else { return None };
+    let table = table.as_chunks().0.get(..u32::from_ne_bytes(*count) as usize)?;
+    let at = |offset| start + i32::from_ne_bytes(offset) as usize;
+    let after = table.partition_point(|&[function, _]| at(function).0 as u64 <= address);
+    table[..after].last().map(|&[_, entry]| at(entry))
 }
 
 impl<'a> Row<'a> {

@@ -55,7 +55,13 @@ pub trait Listener {
     }
 
     /// For how many bytes the process is to send one sample, from the round of `time` on.
-    fn interval(&mut self, _process: &mut Self::Process, _time: Timestamp) -> Option<NonZeroUsize> {
+    /// It has `spent` so long on samples since the last round.
+    fn interval(
+        &mut self,
+        _process: &mut Self::Process,
+        _time: Timestamp,
+        _spent: Duration,
+    ) -> Option<NonZeroUsize> {
         None
     }
 

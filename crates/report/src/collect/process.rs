@@ -6,6 +6,7 @@ use std::mem;
 use std::num::{NonZeroU8, NonZeroUsize};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
 
 use clearheap_alloc::address::{Address, Span};
 use clearheap_wire::{Message, Ring, Timestamp};
@@ -93,7 +94,9 @@ impl<L: Listener> Process<L> {
             }
         }
         let exit_status = listener.exit_status(&self.heard).map_or(0, NonZeroU8::get);
-        let interval = listener.interval(&mut self.heard, time).map_or(0, NonZeroUsize::get);
+        let spent = |reader: &Reader| reader.ring().header.sampling_time.swap(0, Relaxed);
+        let spent = self.readers.iter().map(spent).map(Duration::from_nanos).sum();
+        let interval = listener.interval(&mut self.heard, time, spent).map_or(0, NonZeroUsize::get);
         self.readers.iter().for_each(|reader| reader.acknowledge(exit_status, interval));
         fullness
     }

@@ -126,8 +126,13 @@ impl Listener for Recorder {
         }
     }
 
-    fn interval(&mut self, process: &mut Process, time: Timestamp) -> Option<NonZeroUsize> {
-        process.choose_interval(self.time(time))
+    fn interval(
+        &mut self,
+        process: &mut Process,
+        time: Timestamp,
+        spent: Duration,
+    ) -> Option<NonZeroUsize> {
+        process.choose_interval(self.time(time), spent)
     }
 
     fn look(&mut self, process: &mut Process, look: Look) {

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::num::{NonZeroU64, NonZeroUsize};
+use std::time::Duration;
 
 use clearheap_alloc::address::Address;
 use clearheap_wire::{Function, Message};
@@ -112,9 +113,6 @@ impl Process {
         let (block, size) = (self.events.next_block(), call.size as u64);
         let weight = call.weight.and_then(|weight| weight.try_into().ok());
         let bytes = weight.map_or(size, NonZeroU64::get);
-        if let Some(pace) = &mut self.pace {
-            pace.note_sample(bytes);
-        }
         if let Some(unseen) = self.blocks.insert(call.block, Live { number: block, bytes }) {
             // Its address is in use again, so it was freed in some way that the probe did not see.
             self.free(ring, time, unseen);
@@ -168,8 +166,8 @@ impl Process {
         }
     }
 
-    pub(super) fn choose_interval(&mut self, time: Time) -> Option<NonZeroUsize> {
-        self.pace.as_mut()?.choose(time, self.peak_bytes)
+    pub(super) fn choose_interval(&mut self, time: Time, spent: Duration) -> Option<NonZeroUsize> {
+        self.pace.as_mut()?.choose(time, spent, self.peak_bytes)
     }
 
     pub(super) fn look(&mut self, time: Time, look: Look) {
