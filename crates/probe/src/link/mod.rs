@@ -1,6 +1,6 @@
 //! Each thread's way to the command.
 //!
-//! A thread gets a *seat* on its first call: a ring, an unwinder and a countdown. It never gives it
+//! A thread gets a *seat* on its first call: a ring, an unwinder, a memo and a countdown. It never gives it
 //! back, for a thread frees memory after its last destructor. Instead, a new thread takes over the
 //! seat of a dead one. The child of a `fork` finds all seats zeroed, and starts afresh.
 
