@@ -110,7 +110,8 @@ pub fn gap_text(gap: &Gap) -> String {
                 .into()
         }
         Gap::Unreached(Unreached { program, .. }) => {
-            format!("{program} was run, but the checker never started in it (static or setuid?)")
+            let guess = "static, setuid, or another user's?";
+            format!("{program} was run, but the checker never started in it ({guess})")
         }
     }
 }
