@@ -62,7 +62,9 @@ unsafe extern "C" fn call_r10() {
         ".cfi_startproc",
         "sub rsp, 8", ".cfi_adjust_cfa_offset 8",
         "call r10",
-        // A stale pointer in one of these would hide a leak.
+        // A stale pointer would hide a leak, be it in the callee's frame or in a scratch register.
+        "xorps xmm15, xmm15",
+        ".irp line, 1, 2, 3, 4, 5, 6, 7, 8", "movaps [rsp - 16 * \\line], xmm15", ".endr",
         ".irp scratch, ecx, edx, esi, edi, r8d, r9d, r10d", "xor \\scratch, \\scratch", ".endr",
         "add rsp, 8", ".cfi_adjust_cfa_offset -8",
         "jmp [rip + {}]",

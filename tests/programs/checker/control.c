@@ -273,6 +273,18 @@ CASE(a_crash_finds_no_pointer_left_by_a_string_routine) {
     LOSE(memcpy(copy, calloc(1, 100), 100); crash_on_a_clean_stack());
 }
 
+/* The array lies over the frames that earlier calls have left. */
+__attribute__((noinline)) static void exit_on_a_used_stack(void) {
+    char unwritten[256];
+    hide(unwritten);
+    exit(0);
+}
+
+CASE(a_string_routine_leaves_no_pointer_on_the_stack) {
+    static char copy[100];
+    LOSE(memcpy(copy, calloc(1, 100), 100); exit_on_a_used_stack());
+}
+
 CASE(a_crash_finds_no_pointer_left_by_the_translator) {
     DIES_OF(SIGSEGV);
     /* The block is in a register when this code is translated. */
