@@ -139,7 +139,7 @@ impl<O: Observer> SharedArena<O> {
 
     #[inline]
     fn shelf(&self, class: Class) -> &Lock<Shelf> {
-        &self.shelves[(class.index() - 1) % SLOT_CLASSES].0
+        &self.shelves[class.index().clamp(1, SLOT_CLASSES) - 1].0
     }
 }
 

@@ -8,7 +8,7 @@ use core::slice;
 use super::{Chunks, Heap, SharedArena, Tcache};
 use crate::address::{Address, Block, Span};
 use crate::arena::hole::Request;
-use crate::chunk::{self, ALIGN, HEADER};
+use crate::chunk::{self, ALIGN, HEADER, WORD};
 use crate::fault::Fault;
 use crate::observer::{Observer, Place, Step, observe};
 use crate::os::System;
@@ -110,10 +110,10 @@ impl<S: System, O: Observer> Heap<S, O> {
     /// Frees the chunks that served this class's requests while it was cold.
     #[cold]
     fn drop_small_chunks(&self, tcache: &Tcache, slots: Class) {
-        for size in [slots.slot_size(), chunk::size_for(slots.slot_size())] {
-            if let Some(class) = Class::of_chunk(size)
-                && tcache.stack(class).capacity() != 0
-            {
+        let requests = (1..=slots.slot_size()).rev().step_by(WORD);
+        let requests = requests.take_while(|&request| Class::slot_for(request) == Some(slots));
+        for class in requests.filter_map(|request| Class::of_chunk(chunk::size_for(request))) {
+            if tcache.stack(class).capacity() != 0 {
                 self.resize_stack(tcache, class, 0, Call::Malloc);
             }
         }

@@ -1,9 +1,9 @@
 //! Classes: the sizes that a tcache keeps apart.
 //!
 //! ```text
-//!  slots    16, 32, ... 1024 bytes       in slabs, for hot sizes
-//!  small    chunks of 32, 48, ... 1040   for the same requests while they are cold
-//!  medium   chunks for up to 64 KiB      eight in each doubling, for hot sizes
+//!  slots    16, 32, ... 512, 576, ... 1024   in slabs, for hot sizes
+//!  small    chunks of 32, 48, ... 1040       for the same requests while they are cold
+//!  medium   chunks for up to 64 KiB          eight in each doubling, for hot sizes
 //! ```
 
 #[cfg(test)]
@@ -22,18 +22,28 @@ const MAX_SMALL: usize = chunk::size_for(MAX_SLOT);
 /// The largest request that has a class. Filling a larger block dwarfs the cost of the bins.
 pub(crate) const MAX_MEDIUM: usize = 64 << 10;
 
-pub(crate) const SLOT_CLASSES: usize = MAX_SLOT / ALIGN;
+/// Above this, slots go in coarse steps. Each class keeps a stack and a slab partly filled, which
+/// would cost more there than the rounding does.
+const MAX_FINE: usize = MAX_SLOT / 2;
+const COARSE_STEP: usize = MAX_FINE / 8;
+
+pub(crate) const SLOT_CLASSES: usize = slots_up_to(MAX_SLOT);
 const FIRST_SMALL: usize = 1 + SLOT_CLASSES;
 /// It is rung 0 of the medium ladder too.
 const LAST_SMALL: usize = FIRST_SMALL + (MAX_SMALL - MIN_CHUNK) / ALIGN;
 pub(crate) const MEDIUM_CLASSES: usize = Medium::rung(MAX_MEDIUM);
-/// There is no class 0, so that a class of slots is numbered by its size, and 0 can stand for none.
+/// There is no class 0, so that 0 can stand for none in a table.
 pub(crate) const CLASSES: usize = LAST_SMALL + MEDIUM_CLASSES + 1;
 /// A medium class borrows from so many larger ones, whose blocks are at most half as large again.
 const LENDERS: usize = 4;
 /// A chunk keeps what is too small to be split off.
 const MAX_EXCESS: usize = MIN_CHUNK - ALIGN;
 const MAX_CHUNK_OF_CLASS: usize = MAX_MEDIUM + HEADER + MAX_EXCESS;
+
+/// How many classes have slots of at most `size` bytes, which is no more than the largest has.
+const fn slots_up_to(size: usize) -> usize {
+    if size <= MAX_FINE { size / ALIGN } else { MAX_FINE / ALIGN + (size - MAX_FINE) / COARSE_STEP }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -62,10 +72,10 @@ impl Class {
         (request <= MAX_MEDIUM).then(|| Self(HOT_CLASSES[request.div_ceil(ALIGN)].into()))
     }
 
-    /// The class of slots for a request of some bytes, if it is small enough.
+    /// The class of slots for a request, if it is small enough.
     #[inline(always)]
     pub fn slot_for(request: usize) -> Option<Self> {
-        (request <= MAX_SLOT).then(|| Self(request.div_ceil(ALIGN)))
+        if request <= MAX_SLOT { Self::hot_for(request) } else { None }
     }
 
     /// The class of slots for an aligned request. Slabs are aligned, so slots whose size is a
@@ -112,7 +122,7 @@ impl Class {
     /// The class of slots that a small chunk of `size` bytes can stand in for.
     #[inline(always)]
     pub fn slot_within(size: usize) -> Option<Self> {
-        (MIN_CHUNK..=MAX_SMALL).contains(&size).then(|| Self((size - HEADER) / ALIGN))
+        (MIN_CHUNK..=MAX_SMALL).contains(&size).then(|| Self(slots_up_to(size - HEADER)))
     }
 
     /// The class of slots with this number.
@@ -169,7 +179,8 @@ impl Class {
     /// [`Class::size`], for a class of slots.
     #[inline(always)]
     pub const fn slot_size(self) -> usize {
-        self.index() * ALIGN
+        let coarse = self.index().saturating_sub(MAX_FINE / ALIGN);
+        self.index() * ALIGN + coarse * (COARSE_STEP - ALIGN)
     }
 }
 
@@ -180,7 +191,7 @@ static RECIPROCALS: [u32; 256] = {
     let mut table = [0; 256];
     let mut number = 1;
     while number <= SLOT_CLASSES {
-        table[number] = u32::MAX / (number * ALIGN) as u32 + 1;
+        table[number] = u32::MAX / Class(number).slot_size() as u32 + 1;
         number += 1;
     }
     table
@@ -191,10 +202,9 @@ static HOT_CLASSES: [u8; MAX_MEDIUM / ALIGN + 1] = {
     let mut table = [0; _];
     let mut units = 0;
     while units <= MAX_MEDIUM / ALIGN {
-        table[units] = match units {
-            0 => 1,
-            1..=SLOT_CLASSES => units,
-            _ => LAST_SMALL + Medium::rung(units * ALIGN - 1) + 1,
+        table[units] = match (units * ALIGN).saturating_sub(1) {
+            below @ ..MAX_SLOT => slots_up_to(below) + 1,
+            below => LAST_SMALL + Medium::rung(below) + 1,
         } as u8;
         units += 1;
     }

@@ -3,7 +3,7 @@
 //! ```text
 //!  address:  | root index: 16 bits | granule: 17 bits | offset: 15 bits |
 //!  leaf:     a tag for each granule, and for slabs the way to the record
-//!  tag:      0 not in an arena | 1..=64 a slab of that class | 65.. chunks of arena 0, 1, ...
+//!  tag:      0 not in an arena | 1..=40 a slab of that class | 41.. chunks of arena 0, 1, ...
 //! ```
 //!
 //! `free` reads it before it touches a block, so a pointer that is not the heap's is never followed.

@@ -215,7 +215,7 @@ impl<M: Memory + ?Sized> Walk<'_, M> {
             && (0..slots).filter(|&slot| slab.is_free(slot)).count() == free
             && swept <= free;
         ensure(is_sound, "bad slab record", base)?;
-        let class = slab.slot_size / ALIGN - 1;
+        let class = Class::slots().take_while(|class| class.slot_size() < slab.slot_size).count();
         // A slab that is being made, swept or freed is on no list.
         if state == State::Full as u8 && free == slots {
             return Ok(());

@@ -37,7 +37,8 @@ fn a_freed_chunk_goes_to_a_class_whose_requests_it_holds() {
         let near = of_kind(Kind::Medium)
             .find(|class| (class.size()..class.size() + MIN_CHUNK).contains(&size));
         assert_eq!(Class::of_chunk(size), exact.or(near), "{size}");
-        let slot = Class::slots().find(|class| class.size() + HEADER == size);
+        let slot = Class::slots().filter(|class| class.size() + HEADER <= size).last();
+        let slot = slot.filter(|_| size <= MAX_SLOT + HEADER);
         assert_eq!(Class::slot_within(size), slot, "{size}");
     }
 }
