@@ -233,7 +233,7 @@ fn every_topic_is_reached_and_documented() {
                 "dissolve cuts 1 sparse slab into chunks",
                 "madvise ",
                 "shrink the arena gives up",
-                "source free(blocks[110]);\nblock a chunk of 1,024 bytes, in use since #111",
+                "source free(blocks[110]);\nblock a chunk of 1,040 bytes, in use since #111",
             ],
         ),
         (&["--skip", "4500"], "holes", &["a chunk of 224 bytes stands in for a slot"]),

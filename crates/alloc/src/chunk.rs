@@ -167,9 +167,8 @@ impl Chunk {
 
     /// Under the arena's lock, like [`Chunk::set_prev_inuse`].
     #[inline]
-    pub fn set_is_slot(self, is_slot: bool) {
-        let flag = if is_slot { SizeWord::IS_SLOT } else { 0 };
-        self.set_word(self.word().0 & !SizeWord::IS_SLOT, flag);
+    pub fn make_stand_in(self) {
+        self.set_word(self.word().0, SizeWord::IS_SLOT);
     }
 
     /// The chunk above this one, which lies in an arena and whose size has been checked.

@@ -47,7 +47,6 @@ impl Fastbins {
     /// Keeps `chunk`, which has been freed, if its size has a fastbin.
     pub fn push(&mut self, chunk: Chunk) -> bool {
         let Some(stack) = self.stack(chunk.size()) else { return false };
-        chunk.set_is_slot(false);
         // SAFETY: the program has given the block up.
         unsafe { link(chunk, stack.replace(chunk)) };
         self.count += 1;

@@ -33,7 +33,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         if align <= ALIGN {
             self.pop(tcache, Class::hot_for(size)?, ALIGN)
         } else {
-            self.pop(tcache, Class::aligned_slot_for(size, align)?, align)
+            self.pop(tcache, Class::hot_for_aligned(size, align)?, align)
         }
     }
 
@@ -84,7 +84,7 @@ impl<S: System, O: Observer> Heap<S, O> {
     }
 
     #[inline(always)]
-    fn pop(&self, tcache: &Tcache, class: Class, align: usize) -> Option<Block> {
+    pub(super) fn pop(&self, tcache: &Tcache, class: Class, align: usize) -> Option<Block> {
         let is_aligned = |block: Block| align == ALIGN || block.address().is_aligned(align);
         let block = tcache.stack(class).pop_if(is_aligned)?;
         self.clear_key(block);
@@ -95,17 +95,6 @@ impl<S: System, O: Observer> Heap<S, O> {
     #[inline(always)]
     fn find(&self, tcache: &Tcache, size: usize, align: usize, zeros: &mut Zeros) -> Option<Block> {
         self.borrow(tcache, size, align).or_else(|| self.find_anew(tcache, size, align, zeros))
-    }
-
-    /// For a medium size whose stack is empty, a block from one of the next larger classes. That
-    /// spares the arena a visit, and uses memory that would lie idle. But both sizes must be hot, or
-    /// blocks that stay could each take the place of a larger one.
-    #[inline(always)]
-    fn borrow(&self, tcache: &Tcache, size: usize, align: usize) -> Option<Block> {
-        let class =
-            Class::hot_for(size).filter(|it| it.kind() == Kind::Medium && align <= ALIGN)?;
-        let (lender, heat) = (tcache.lender(class)?, &self.arena(tcache.arena.get())?.heat);
-        (heat.is_hot(class) && heat.is_hot(lender)).then(|| self.pop(tcache, lender, ALIGN))?
     }
 
     #[inline(never)]
@@ -119,9 +108,17 @@ impl<S: System, O: Observer> Heap<S, O> {
         if size > MAX_CHUNK || align > MAX_CHUNK {
             return None;
         }
-        let found = match Class::aligned_slot_for(size, align) {
-            Some(class) => self.find_small(tcache, class, size, align.max(ALIGN), zeros),
-            None => self.find_large(tcache, size, align.max(ALIGN), zeros),
+        let found = match Class::hot_for_aligned(size, align) {
+            Some(class) if class.kind() == Kind::Slot => {
+                self.find_small(tcache, class, size, align.max(ALIGN), zeros)
+            }
+            _ => {
+                let request = Request { size: chunk::size_for(size), align: align.max(ALIGN) };
+                match Class::medium_from(request.size) {
+                    Some(class) => self.find_medium(tcache, class, request, zeros),
+                    None => self.find_chunk(tcache, request, zeros),
+                }
+            }
         };
         self.after_miss(tcache);
         found
@@ -158,50 +155,14 @@ impl<S: System, O: Observer> Heap<S, O> {
         self.find_chunk(tcache, request, zeros)
     }
 
-    #[inline(always)]
-    fn find_large(
+    #[inline(never)]
+    pub(super) fn find_chunk(
         &self,
         tcache: &Tcache,
-        size: usize,
-        align: usize,
+        request: Request,
         zeros: &mut Zeros,
     ) -> Option<Block> {
-        let mut request = Request { size: chunk::size_for(size), align };
-        if let Some(class) = Class::hot_for(size)
-            && class.kind() == Kind::Medium
-            && let Some(own) = self.arena_of(tcache)
-        {
-            let is_hot = own.heat.is_hot(class);
-            let lends = |other: &Class| *other == class || is_hot && own.heat.is_hot(*other);
-            let found = |&other: &Class| tcache.stack(other).raise_aligned(align);
-            if align > ALIGN
-                && let Some(lender) = class.and_lenders().filter(lends).find(found)
-            {
-                return self.pop(tcache, lender, align);
-            }
-            if let Some(block) = self.pop(tcache, class, align) {
-                return Some(block);
-            }
-            own.heat.allocated(class, 1);
-            if is_hot {
-                // More room would not have helped a stack whose blocks lack the alignment.
-                if tcache.stack(class).count() == 0 {
-                    self.adapt(tcache, class, Miss::Empty);
-                }
-                request.size = class.size();
-                if align == ALIGN
-                    && let Some(found) = self.refill_medium(tcache, own, class, &mut zeros.clean)
-                {
-                    return Some(found);
-                }
-            }
-        }
-        self.find_chunk(tcache, request, zeros)
-    }
-
-    #[inline(never)]
-    fn find_chunk(&self, tcache: &Tcache, request: Request, zeros: &mut Zeros) -> Option<Block> {
-        let deserves_mapping = self.deserves_mapping(request.sure_size());
+        let deserves_mapping = self.deserves_mapping(request, zeros.are_wanted);
         let found = self
             .arena_of(tcache)
             .and_then(|own| self.carve(own, request, !deserves_mapping, &mut zeros.clean));
@@ -261,7 +222,7 @@ impl<S: System, O: Observer> Heap<S, O> {
             self.trim(tcache, 0);
             anywhere(&mut zeros.clean)
                 .or_else(|| {
-                    self.deserves_mapping(request.sure_size())
+                    self.deserves_mapping(request, zeros.are_wanted)
                         .then(|| self.map_chunk(request, zeros))?
                 })
                 .or_else(|| self.carve(self.arena_of(tcache)?, request, true, &mut zeros.clean))

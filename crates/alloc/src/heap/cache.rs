@@ -16,6 +16,10 @@ const MIN_BUDGET: usize = 512 << 10;
 const MAX_BUDGET: usize = 8 << 20;
 /// Where blocks change hands all the time, returning strays is in vain. This bounds its cost.
 const STRAYS_PER_TURN: usize = 4;
+/// The least growth of the heap between two looks for stale stacks.
+const GROWTH_STEP: usize = 512 << 10;
+/// A stack with less may well have moved and come back, and cold chunks are to stay.
+const WORTH_DROPPING: usize = 16 << 10;
 /// Arrays start with room for this many blocks, and double.
 const MIN_ROOM: usize = 15;
 
@@ -54,6 +58,22 @@ impl<S: System, O: Observer> Heap<S, O> {
             tcache.turns_off.set((blocks.len() / STRAYS_PER_TURN) as u16);
             self.flush(tcache, class, blocks.len(), Call::Free);
         }
+    }
+
+    /// Each time that the heap has grown by a step, empties the stacks that have not moved since the
+    /// last. The sizes that a program has left behind then serve those that it wants now.
+    #[inline]
+    pub(super) fn drop_stale_stacks(&self, tcache: &Tcache) {
+        let (before, now) = (tcache.resident.get(), self.ledger.resident());
+        if now < before + GROWTH_STEP.max(before / 32) {
+            return tcache.resident.set(before.min(now));
+        }
+        tcache.resident.set(now);
+        self.shrink_stacks(tcache, Call::Free, |class, capacity| {
+            let count = tcache.stack(class).count();
+            let is_stale = tcache.counts[class.index()].replace(count as u16) == count as u16;
+            (is_stale && count * class.size() >= WORTH_DROPPING).then_some(capacity / 2)
+        });
     }
 
     /// Empties the stacks for which `capacity`, given the class and its capacity, gives a new one.

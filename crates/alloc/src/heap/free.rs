@@ -1,9 +1,9 @@
 //! Taking a block back.
 
 use super::identify::Held;
-use super::{Heap, SharedArena, Tcache};
+use super::{Heap, Tcache};
 use crate::address::{Address, Block, Span};
-use crate::chunk::{Chunk, SizeWord};
+use crate::chunk::SizeWord;
 use crate::observer::{Observer, Step, observe};
 use crate::os::System;
 use crate::os::message::Call;
@@ -97,13 +97,6 @@ impl<S: System, O: Observer> Heap<S, O> {
             }
         }
         self.relieve_if_alarmed(tcache);
-    }
-
-    /// Counts a chunk that its arena gets back, and says whether it is of a hot medium size.
-    #[inline]
-    pub(super) fn warm_medium(&self, shared: &SharedArena<O>, chunk: Chunk) -> bool {
-        let class = Class::medium_around(chunk.size()).filter(|_| self.settings.fit().is_none());
-        class.inspect(|&class| shared.heat.freed(class, 1)).is_some_and(|it| shared.heat.is_hot(it))
     }
 
     #[cold]

@@ -64,6 +64,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         if self.thread_count.get() > 1 {
             self.return_strays(tcache);
         }
+        self.drop_stale_stacks(tcache);
         if now >= tcache.epoch.get() {
             self.end_epoch(tcache, now);
         }

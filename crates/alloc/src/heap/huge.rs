@@ -119,6 +119,11 @@ impl<S: System, O: Observer> Heap<S, O> {
         self.density.unsampled.set(0);
     }
 
+    /// Whether the last large blocks that were looked at had been filled.
+    pub(super) fn has_seen_dense(&self) -> bool {
+        self.density.dense_samples.get() >= DENSE_SAMPLES
+    }
+
     /// Whether the large block that is about to be made is likely to be filled.
     fn is_dense(&self) -> bool {
         let Density { sample, dense_samples, unsampled } = &self.density;
@@ -131,7 +136,7 @@ impl<S: System, O: Observer> Heap<S, O> {
             sample.set(0);
         }
         unsampled.set(unsampled.get() + 1);
-        dense_samples.get() >= DENSE_SAMPLES && unsampled.get() < SAMPLE_EVERY
+        self.has_seen_dense() && unsampled.get() < SAMPLE_EVERY
     }
 
     fn advise(&self, memory: Span, wanted: bool) {

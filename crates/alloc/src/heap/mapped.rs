@@ -14,28 +14,50 @@ use crate::chunk::{self, Chunk, HEADER, SizeWord, WORD};
 use crate::fault::{Fault, Misuse};
 use crate::observer::{Observer, Step, observe};
 use crate::os::{self, System};
-use crate::parts::ledger::Balance;
+use crate::parts::ledger::{Balance, MAX_SLACK};
 use crate::parts::pool::Pool;
 use crate::parts::relaxed::Word;
 use crate::parts::table::{Entry, Link, Table};
 use crate::setting::Setting;
 
-/// The most that freeing raises the threshold to, as in glibc.
+/// The most that one free raises the threshold to, as in glibc. A larger mapping is a *giant*.
 const MAX_THRESHOLD: usize = 32 << 20;
+/// So many giants, each freed within so many milliseconds of the last, raise it further: a program
+/// that makes one for each step of its work would spend much of that on fresh pages.
+const GIANT_STREAK: usize = 4;
+const GIANT_INTERVAL: usize = 1000;
 /// The threshold doubles with each so many mappings, as the kernel allows only some 65,000.
 const MAPPINGS_PER_DOUBLING: usize = 64;
+/// It does so sooner for blocks that the program fills, which side by side can have huge pages.
+const DENSE_MAPPINGS_PER_DOUBLING: usize = 4;
 
 /// What decides which requests are mapped. It is read with no lock.
 pub(super) struct Threshold {
-    /// The largest mapping that has been freed, up to [`MAX_THRESHOLD`]: a size that comes and
-    /// goes is cheaper in an arena.
+    /// The largest mapping that has been freed: a size that comes and goes is cheaper in an arena.
     freed: Word,
     mappings: Word,
+    /// How many giants have been freed in a row, and when the last was.
+    giants: Word,
+    last_giant: Word,
 }
 
 impl Threshold {
     pub const fn new() -> Self {
-        Self { freed: Word::zero(), mappings: Word::zero() }
+        let [freed, mappings, giants, last_giant] = [const { Word::zero() }; _];
+        Self { freed, mappings, giants, last_giant }
+    }
+
+    fn note_freed(&self, len: usize, system: &impl System) {
+        let is_repeated = || {
+            let now = system.now() as usize;
+            let is_soon = now.wrapping_sub(self.last_giant.get()) < GIANT_INTERVAL;
+            self.last_giant.set(now);
+            self.giants.set(if is_soon { self.giants.get() + 1 } else { 1 });
+            self.giants.get() >= GIANT_STREAK
+        };
+        if len > self.freed.get() && (len <= MAX_THRESHOLD || len <= MAX_SLACK && is_repeated()) {
+            self.freed.set(len);
+        }
     }
 }
 
@@ -76,18 +98,23 @@ fn mapping_of(chunk: Chunk) -> Span {
 }
 
 impl<S: System, O: Observer> Heap<S, O> {
-    /// Whether a chunk of `size` bytes that no free memory fits should get its own mapping.
+    /// Whether a request that no free memory fits should get its own mapping.
     #[inline]
-    pub(super) fn deserves_mapping(&self, size: usize) -> bool {
+    pub(super) fn deserves_mapping(&self, request: Request, wants_zeros: bool) -> bool {
         let least = self.settings.or_default(Setting::MmapThreshold);
-        if size < least {
+        if request.sure_size() < least {
             return false;
         }
         let (freed, mappings) = (self.threshold.freed.get(), self.threshold.mappings.get());
-        let doublings = (mappings / MAPPINGS_PER_DOUBLING) as u32;
+        // A giant of zeros is often a table that stays sparse, and an arena would have to clear it.
+        let freed = if wants_zeros { freed.min(MAX_THRESHOLD) } else { freed };
+        let is_dense = !wants_zeros && self.has_seen_dense();
+        let step = if is_dense { DENSE_MAPPINGS_PER_DOUBLING } else { MAPPINGS_PER_DOUBLING };
+        let doubled = least.saturating_mul(1 << (mappings / step).min(u16::BITS as usize));
+        // A mapping sheds its padding, so what was freed is compared with the size without it.
         mappings < self.settings.mmap_max()
             && (self.settings.fixes_mmap_threshold()
-                || size > freed && size.unbounded_shr(doublings) >= least)
+                || request.size.max(request.align) > freed && request.sure_size() >= doubled)
     }
 
     #[inline(never)]
@@ -116,9 +143,7 @@ impl<S: System, O: Observer> Heap<S, O> {
             // SAFETY: it has left the table.
             unsafe { self.mappings.lock().pool.give(entry, ENTRY) };
         }
-        if (self.threshold.freed.get()..=MAX_THRESHOLD).contains(&mapping.len()) {
-            self.threshold.freed.set(mapping.len());
-        }
+        self.threshold.note_freed(mapping.len(), &self.system);
         // SAFETY: the program has given the block up. The kernel refuses to split a mapping when it
         // has too many; then the memory can still go.
         let _ = unsafe { self.system.unmap(mapping) || self.system.purge(mapping) };

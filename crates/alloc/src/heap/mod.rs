@@ -28,6 +28,7 @@ mod grow;
 mod huge;
 mod identify;
 pub(crate) mod mapped;
+mod medium;
 mod refill;
 mod resize;
 mod slabs;
@@ -83,6 +84,8 @@ pub struct Heap<S, O = ()> {
     heat: [Heat; 1 + SLOT_CLASSES],
     /// How often blocks have grown by a small step.
     creep_heat: Heat,
+    /// How often small blocks have been asked for with an alignment that no slot has.
+    aligned_heat: Heat,
     /// Filled from the front.
     pub(crate) arenas: [AtomicPtr<SharedArena<O>>; MAX_ARENAS],
     ledger: Ledger,
@@ -158,6 +161,7 @@ impl<S: System, O: Observer> Heap<S, O> {
             lanes: AtomicUsize::new(0),
             heat: [const { Heat::cold() }; _],
             creep_heat: Heat::cold(),
+            aligned_heat: Heat::cold(),
             arenas: [const { AtomicPtr::new(ptr::null_mut()) }; _],
             ledger: Ledger::new(),
             threads: Lock::new(Threads::new()),

@@ -1,4 +1,4 @@
-//! Filling an empty stack of a hot size with a batch.
+//! Filling an empty stack of a hot small size with a batch.
 //!
 //! The batch is of slots, in address order. But an arena with much memory in holes too small for a
 //! slab fills those first, with chunks, or a size that follows another would double the heap.
@@ -6,7 +6,7 @@
 use core::slice;
 
 use super::{Chunks, Heap, SharedArena, Tcache};
-use crate::address::{Address, Block, Span};
+use crate::address::{Address, Block};
 use crate::arena::hole::Request;
 use crate::chunk::{self, ALIGN, HEADER, WORD};
 use crate::fault::Fault;
@@ -68,36 +68,6 @@ impl<S: System, O: Observer> Heap<S, O> {
         Some(block)
     }
 
-    /// Takes a batch for an empty stack of a medium class, from the memory at hand, and returns
-    /// one chunk more. Each is placed by itself, as if the program had asked for it.
-    #[inline(never)]
-    pub(super) fn refill_medium(
-        &self,
-        tcache: &Tcache,
-        shared: &SharedArena<O>,
-        class: Class,
-        clean: &mut Span,
-    ) -> Option<Block> {
-        let (stack, request) = (tcache.stack(class), Request::plain(class.size()));
-        let batch = tcache.medium_batch(class);
-        let first = self.with_chunks(shared, Call::Malloc, |chunks| {
-            let first = self.carve_locked(shared, chunks, request, false, clean)?;
-            while first.is_some()
-                && stack.count() < batch
-                && let Some(chunk) = chunks.arena.allocate(request, &mut { Span::EMPTY })?
-            {
-                let block = chunk.block();
-                Self::put_key(block, self.key(block));
-                stack.push_if(block, || true);
-                observe!(class.cached(block));
-            }
-            Ok(first)
-        })?;
-        shared.heat.allocated(class, stack.count());
-        self.clear_key(first.block());
-        Some(first.block())
-    }
-
     fn observe_refill(&self, class: Class, first: Block, kept: &[Word]) {
         for block in kept.iter().filter_map(|place| Block::at(Address(place.get()))) {
             O::observe(class.cached(block));
@@ -146,7 +116,7 @@ impl<S: System, O: Observer> Heap<S, O> {
                         // SAFETY: `chunk` is new, and holds two of this size or more.
                         rest = unsafe { arena.split(chunk, size) };
                     }
-                    chunk.set_is_slot(true);
+                    chunk.make_stand_in();
                     observe!(Step::StandsIn(chunk.span()));
                     place.set(chunk.block().address().0);
                 }

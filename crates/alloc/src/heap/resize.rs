@@ -111,13 +111,13 @@ impl<S: System, O: Observer> Heap<S, O> {
         }
     }
 
-    /// Whether `chunk` is a buffer of a hot size that is cut down to the little that was used. Copying
-    /// that lets the tcache serve both sizes.
+    /// Whether `chunk` is of a hot size, and has little to copy. Resized in place it would be of no
+    /// class, whereas the tcache can serve both ends of a move.
     #[inline]
     fn is_better_moved(&self, shared: &SharedArena<O>, chunk: Chunk, size: usize) -> bool {
         /// Copying so much takes about as long as splitting a chunk.
         const MAX_COPY: usize = 4 << 10;
-        size <= MAX_COPY.min(chunk.size() / 2) && self.warm_medium(shared, chunk)
+        size.min(chunk.size() - HEADER) <= MAX_COPY && self.warm_medium(shared, chunk)
     }
 
     #[inline(never)]
@@ -131,7 +131,7 @@ impl<S: System, O: Observer> Heap<S, O> {
                 }
                 let lacking = Request::plain(size - chunk.size());
                 if !chunks.arena.is_last(chunk)
-                    || self.deserves_mapping(size)
+                    || self.deserves_mapping(Request::plain(size), false)
                     || !self.grow(shared.number, chunks, lacking)?
                 {
                     return Ok(false);

@@ -124,7 +124,7 @@ impl<S: System, O: Observer> Heap<S, O> {
                     }
                     rest = (chunk.size() > size).then(|| arena.split(chunk, size));
                 }
-                chunk.set_is_slot(true);
+                chunk.make_stand_in();
                 observe!(Step::StandsIn(chunk.span()));
             }
             // SAFETY: no slot there is taken.

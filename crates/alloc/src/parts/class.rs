@@ -18,7 +18,7 @@ type Medium = Ladder<3>;
 
 /// The size of the largest slot.
 pub const MAX_SLOT: usize = Medium::LOWEST;
-const MAX_SMALL: usize = chunk::size_for(MAX_SLOT);
+pub(crate) const MAX_SMALL: usize = chunk::size_for(MAX_SLOT);
 /// The largest request that has a class. Filling a larger block dwarfs the cost of the bins.
 pub(crate) const MAX_MEDIUM: usize = 64 << 10;
 
@@ -36,9 +36,6 @@ pub(crate) const MEDIUM_CLASSES: usize = Medium::rung(MAX_MEDIUM);
 pub(crate) const CLASSES: usize = LAST_SMALL + MEDIUM_CLASSES + 1;
 /// A medium class borrows from so many larger ones, whose blocks are at most half as large again.
 const LENDERS: usize = 4;
-/// A chunk keeps what is too small to be split off.
-const MAX_EXCESS: usize = MIN_CHUNK - ALIGN;
-const MAX_CHUNK_OF_CLASS: usize = MAX_MEDIUM + HEADER + MAX_EXCESS;
 
 /// How many classes have slots of at most `size` bytes, which is no more than the largest has.
 const fn slots_up_to(size: usize) -> usize {
@@ -78,11 +75,13 @@ impl Class {
         if request <= MAX_SLOT { Self::hot_for(request) } else { None }
     }
 
-    /// The class of slots for an aligned request. Slabs are aligned, so slots whose size is a
-    /// multiple of the alignment are too.
+    /// The same for an aligned request. Slabs are aligned, so slots whose size is a multiple of the
+    /// alignment are too. Of a medium class, only some blocks are.
     #[inline(always)]
-    pub fn aligned_slot_for(request: usize, align: usize) -> Option<Self> {
-        Self::slot_for((request.saturating_sub(1) | (align - 1)).checked_add(1)?)
+    pub fn hot_for_aligned(request: usize, align: usize) -> Option<Self> {
+        let below_multiple = request.saturating_sub(1) | (align - 1);
+        let (slot, medium) = (below_multiple.wrapping_add(1), request.max(MAX_SLOT + 1));
+        Self::hot_for(core::hint::select_unpredictable(below_multiple < MAX_SLOT, slot, medium))
     }
 
     /// The class of chunks of `size` bytes. One between two medium classes has none: in the lower
@@ -95,10 +94,10 @@ impl Class {
             .map(|&index| Self(index.into()))
     }
 
-    /// The medium class that the request for a chunk of `size` bytes would have been rounded to.
+    /// The least medium class whose chunks have `size` bytes or more, if there is one.
     #[inline]
-    pub fn medium_around(size: usize) -> Option<Self> {
-        Self::of_chunk(size).or(Self::hot_for(size - HEADER)).filter(|it| it.kind() == Kind::Medium)
+    pub fn medium_from(size: usize) -> Option<Self> {
+        Self::hot_for((size - HEADER).max(MAX_SLOT + 1))
     }
 
     /// The class so many sizes above this medium one, or else the last.
@@ -212,15 +211,11 @@ static HOT_CLASSES: [u8; MAX_MEDIUM / ALIGN + 1] = {
 };
 
 /// [`Class::of_chunk`] each multiple of [`ALIGN`], or 0.
-static CHUNK_CLASSES: [u8; MAX_CHUNK_OF_CLASS / ALIGN + 1] = {
+static CHUNK_CLASSES: [u8; (MAX_MEDIUM + HEADER) / ALIGN + 1] = {
     let mut table = [0; _];
     let mut index = FIRST_SMALL;
     while index < CLASSES {
-        let size = Class(index).size();
-        table[size / ALIGN] = index as u8;
-        if index > LAST_SMALL {
-            table[(size + MAX_EXCESS) / ALIGN] = index as u8;
-        }
+        table[Class(index).size() / ALIGN] = index as u8;
         index += 1;
     }
     table

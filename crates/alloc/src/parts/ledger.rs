@@ -23,7 +23,7 @@ const MAX_DOUBLINGS: u8 = 5;
 /// So much may always lie idle, until it decays: a page fault costs as much as a hundred mallocs.
 const MIN_BOUND: usize = 32 * MIB;
 /// The most that repeated spikes add to the bound, unless the heap is far larger.
-const MAX_SLACK: usize = 256 * MIB;
+pub(crate) const MAX_SLACK: usize = 256 * MIB;
 /// A spike is purged to so far below the bound, which limits the pause however large the heap is.
 const SPIKE_PURGE: usize = 8 * MIB;
 /// Growth purges at least this much at a time.
@@ -139,6 +139,10 @@ impl Ledger {
 
     pub fn idle(&self) -> usize {
         self.idle.get()
+    }
+
+    pub fn resident(&self) -> usize {
+        self.resident.get()
     }
 
     pub fn peak_used(&self) -> usize {

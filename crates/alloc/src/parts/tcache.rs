@@ -54,6 +54,10 @@ pub struct Tcache {
     pub(crate) tid: Cell<i32>,
     /// When the epoch in which the thread last looked at the clock ends.
     pub(crate) epoch: Cell<u64>,
+    /// The heap's resident bytes when the thread last looked for stale stacks.
+    pub(crate) resident: Cell<usize>,
+    /// How many blocks each stack had then.
+    pub(crate) counts: [Cell<u16>; CLASSES],
     /// The [`price`] of all stacks' capacity.
     pub(crate) reserved: Cell<usize>,
     /// How many blocks each array has room for.
@@ -81,6 +85,8 @@ impl Tcache {
             turns_off: Cell::new(0),
             tid: Cell::new(0),
             epoch: Cell::new(0),
+            resident: Cell::new(0),
+            counts: [const { Cell::new(0) }; _],
             reserved: Cell::new(0),
             room: [const { Cell::new(0) }; _],
             streaks: [const { Cell::new((Miss::Empty, 0)) }; _],

@@ -13,7 +13,7 @@ use crate::arena::bins::{self, BINS, BinSet, Bins};
 use crate::arena::hole::{Fields, Hole, IdleChunk};
 use crate::arena::tree::Tree;
 use crate::arena::{fastbins, idle, region};
-use crate::chunk::{ALIGN, HEADER, MIN_CHUNK, SizeWord, WORD};
+use crate::chunk::{HEADER, MIN_CHUNK, SizeWord, WORD};
 use crate::heap::mapped::Mappings;
 use crate::list::List;
 use crate::observer::Place;

@@ -6,6 +6,7 @@ mod damage;
 mod faults;
 mod huge_pages;
 mod limits;
+mod mappings;
 mod medium;
 mod probes;
 mod random;

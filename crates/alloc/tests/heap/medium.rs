@@ -2,6 +2,7 @@
 
 use clearheap_alloc::chunk::ALIGN;
 
+use crate::support::KIB;
 use crate::support::kernel::{Kernel, Machine};
 use crate::support::rig::{Rig, Thread};
 
@@ -36,6 +37,18 @@ fn a_size_between_two_classes_is_rounded_only_while_it_comes_and_goes() {
     pile_up(&thread, 200, 4200, 16);
     assert!(thread.malloc(4200).len < 4200 + 32);
     rig.audit();
+}
+
+#[test]
+fn every_size_near_the_edge_of_a_class_is_reused_from_the_tcache() {
+    for size in (1020..1044).chain(4090..4130) {
+        let rig = rig();
+        let thread = rig.attach();
+        churn(&thread, size, ALIGN);
+        let cached = rig.heap.figures().cached;
+        thread.malloc(size);
+        assert!(rig.heap.figures().cached < cached, "{size}");
+    }
 }
 
 #[test]
@@ -89,4 +102,14 @@ fn a_buffer_is_cut_down_in_place_until_its_size_is_hot() {
     let stayed: Vec<_> = (0..300).map(stays).collect();
     assert!(stayed[0] && !stayed[299]);
     rig.audit();
+}
+
+#[test]
+fn a_size_that_is_left_behind_leaves_the_tcache_as_the_heap_grows() {
+    let rig = rig();
+    let thread = rig.attach();
+    churn(&thread, 32 * KIB, ALIGN);
+    assert!(rig.heap.figures().cached >= 64 * KIB);
+    (0..1000).for_each(|_| _ = thread.malloc(3000));
+    assert!(rig.heap.figures().cached < 32 * KIB);
 }

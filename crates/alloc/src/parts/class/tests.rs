@@ -24,8 +24,8 @@ fn an_aligned_request_gets_the_least_slot_that_is_a_multiple() {
         for request in (0..=2 * MAX_SLOT).chain(usize::MAX - MAX_SLOT..=usize::MAX) {
             let suits =
                 |class: &Class| class.size() >= request && class.size().is_multiple_of(align);
-            let expected = Class::slots().find(suits);
-            assert_eq!(Class::aligned_slot_for(request, align), expected, "{request}, {align}");
+            let expected = Class::slots().find(suits).or(Class::hot_for(request.max(MAX_SLOT + 1)));
+            assert_eq!(Class::hot_for_aligned(request, align), expected, "{request}, {align}");
         }
     }
 }
@@ -33,10 +33,10 @@ fn an_aligned_request_gets_the_least_slot_that_is_a_multiple() {
 #[test]
 fn a_freed_chunk_goes_to_a_class_whose_requests_it_holds() {
     for size in (MIN_CHUNK..=4 * MAX_MEDIUM).step_by(ALIGN) {
-        let exact = of_kind(Kind::Small).find(|class| class.size() == size);
-        let near = of_kind(Kind::Medium)
-            .find(|class| (class.size()..class.size() + MIN_CHUNK).contains(&size));
-        assert_eq!(Class::of_chunk(size), exact.or(near), "{size}");
+        let exact = Class::all().find(|class| class.kind() != Kind::Slot && class.size() == size);
+        assert_eq!(Class::of_chunk(size), exact, "{size}");
+        let medium = of_kind(Kind::Medium).find(|class| class.size() >= size);
+        assert_eq!(Class::medium_from(size), medium, "{size}");
         let slot = Class::slots().filter(|class| class.size() + HEADER <= size).last();
         let slot = slot.filter(|_| size <= MAX_SLOT + HEADER);
         assert_eq!(Class::slot_within(size), slot, "{size}");

@@ -1,0 +1,113 @@
+//! Medium sizes, from 1 to 64 KiB: chunks that are rounded to a class and cached while they are hot.
+//!
+//! A size whose stack is empty *borrows* a block from one of the next larger classes. That spares
+//! the arena a visit, and uses memory that would lie idle. Both classes must be hot, or blocks that
+//! stay could each take the place of a larger one.
+
+use super::allocate::Zeros;
+use super::{Heap, SharedArena, Tcache};
+use crate::address::{Block, Span};
+use crate::arena::hole::Request;
+use crate::chunk::{ALIGN, Chunk};
+use crate::observer::{Observer, observe};
+use crate::os::System;
+use crate::os::message::Call;
+use crate::parts::class::{Class, Kind, MAX_SMALL};
+use crate::parts::heat::MISS;
+use crate::parts::tcache::Miss;
+
+impl<S: System, O: Observer> Heap<S, O> {
+    /// A borrowed block, if the request is a plain one of a medium size.
+    #[inline(always)]
+    pub(super) fn borrow(&self, tcache: &Tcache, size: usize, align: usize) -> Option<Block> {
+        let class =
+            Class::hot_for(size).filter(|it| it.kind() == Kind::Medium && align <= ALIGN)?;
+        let (lender, heat) = (tcache.lender(class)?, &self.arena(tcache.arena.get())?.heat);
+        (heat.is_hot(class) && heat.is_hot(lender)).then(|| self.pop(tcache, lender, ALIGN))?
+    }
+
+    /// A block for `request`, which `class` is the least to hold.
+    #[inline(always)]
+    pub(super) fn find_medium(
+        &self,
+        tcache: &Tcache,
+        class: Class,
+        request: Request,
+        zeros: &mut Zeros,
+    ) -> Option<Block> {
+        let Some(own) = self.arena_of(tcache) else {
+            return self.find_chunk(tcache, request, zeros);
+        };
+        let (align, is_hot) =
+            (request.align, own.heat.is_hot(class) || self.warm_small_aligned(request));
+        let lends = |other: &Class| *other == class || is_hot && own.heat.is_hot(*other);
+        let has_one = |&other: &Class| tcache.stack(other).raise_aligned(align);
+        let lender = if align == ALIGN {
+            Some(class)
+        } else {
+            class.and_lenders().filter(lends).find(has_one)
+        };
+        if let Some(block) = lender.and_then(|lender| self.pop(tcache, lender, align)) {
+            return Some(block);
+        }
+        own.heat.allocated(class, 1);
+        if !is_hot {
+            return self.find_chunk(tcache, request, zeros);
+        }
+        // More room would not have helped a stack whose blocks lack the alignment.
+        if tcache.stack(class).count() == 0 {
+            self.adapt(tcache, class, Miss::Empty);
+        }
+        if align == ALIGN
+            && let Some(block) = self.refill_medium(tcache, own, class, &mut zeros.clean)
+        {
+            return Some(block);
+        }
+        self.find_chunk(tcache, Request { size: class.size(), align }, zeros)
+    }
+
+    /// Counts a small request that is here for its alignment, and says whether there have been many.
+    /// It leaves a gap anyway, so it may as well be of the least medium size.
+    #[inline]
+    fn warm_small_aligned(&self, request: Request) -> bool {
+        request.size < MAX_SMALL && self.settings.fit().is_none() && self.aligned_heat.warm(MISS)
+    }
+
+    /// Counts a chunk that its arena gets back, and says whether it is of a hot medium size.
+    #[inline]
+    pub(super) fn warm_medium(&self, shared: &SharedArena<O>, chunk: Chunk) -> bool {
+        let class = Class::medium_from(chunk.size())
+            .filter(|_| chunk.size() >= MAX_SMALL && self.settings.fit().is_none());
+        class.inspect(|&class| shared.heat.freed(class, 1)).is_some_and(|it| shared.heat.is_hot(it))
+    }
+
+    /// Takes a batch for an empty stack of a medium class, from the memory at hand, and returns
+    /// one chunk more. Each is placed by itself, as if the program had asked for it.
+    #[inline(never)]
+    fn refill_medium(
+        &self,
+        tcache: &Tcache,
+        shared: &SharedArena<O>,
+        class: Class,
+        clean: &mut Span,
+    ) -> Option<Block> {
+        let (stack, request) = (tcache.stack(class), Request::plain(class.size()));
+        let batch = tcache.medium_batch(class);
+        let first = self.with_chunks(shared, Call::Malloc, |chunks| {
+            let first = self.carve_locked(shared, chunks, request, false, clean)?;
+            while first.is_some()
+                && stack.count() < batch
+                && let Some(chunk) = chunks.arena.allocate(request, &mut { Span::EMPTY })?
+            {
+                let block = chunk.block();
+                Self::put_key(block, self.key(block));
+                stack.push_if(block, || true);
+                observe!(class.cached(block));
+            }
+            Ok(first)
+        })?;
+        shared.heat.allocated(class, stack.count());
+        self.clear_key(first.block());
+        Some(first.block())
+    }
+}

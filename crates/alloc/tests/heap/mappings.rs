@@ -1,0 +1,38 @@
+//! Which large blocks get a mapping of their own.
+
+use clearheap_alloc::chunk::ALIGN;
+use clearheap_alloc::heap::{Heap, Tcache};
+
+use crate::support::kernel::{Kernel, Machine};
+use crate::support::rig::Rig;
+use crate::support::{KIB, MIB};
+
+/// Allocates and frees a block ten times, `pause` milliseconds apart. Says how often it was mapped.
+fn times_mapped(size: usize, align: usize, zeroed: bool, pause: u64) -> usize {
+    let rig = Rig::<()>::new(Kernel::new(Machine::PLAIN));
+    let (heap, tcache) = (&rig.heap, &Tcache::unowned());
+    let allocate = if zeroed { Heap::allocate_zeroed } else { Heap::allocate };
+    let once = |_| {
+        rig.kernel().let_time_pass(pause);
+        let block = allocate(heap, tcache, size, align).unwrap();
+        let mappings = heap.figures().mappings;
+        // SAFETY: it is not used again.
+        unsafe { heap.free(tcache, block) };
+        mappings
+    };
+    (0..10).map(once).sum()
+}
+
+#[test]
+fn a_size_that_comes_and_goes_is_mapped_once_whatever_its_alignment() {
+    for (size, align) in [(MIB, ALIGN), (64 * KIB, 64 * KIB), (2 * MIB, 2 * MIB)] {
+        assert_eq!(times_mapped(size, align, false, 0), 1, "{size}, {align}");
+    }
+}
+
+#[test]
+fn a_giant_is_mapped_unless_it_comes_in_quick_succession() {
+    assert_eq!(times_mapped(33 * MIB, ALIGN, false, 10), 4);
+    assert_eq!(times_mapped(33 * MIB, ALIGN, false, 2000), 10);
+    assert_eq!(times_mapped(33 * MIB, ALIGN, true, 10), 10);
+}
