@@ -70,6 +70,15 @@ fn assert_passes(name: &str, ways: &[Way]) {
     }
 }
 
+/// A thread's first call builds its arena's tree.
+#[test]
+fn tiny_stack_under_a_fit() {
+    for program in Program::build("stress/tiny_stack.c", PRELOADED) {
+        let run = program.run(&[], &[("CLEARHEAP_FIT", "first")]);
+        assert!(passed(&run), "{run}");
+    }
+}
+
 #[test]
 fn every_program_is_listed() {
     for entry in fs::read_dir(source("stress")).unwrap() {

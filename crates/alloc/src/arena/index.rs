@@ -46,7 +46,14 @@ impl Index {
             self.remove::<O, HOSTED>(chunk, chunk.0.size())?;
             holes.push_front(chunk);
         }
-        *self = fit.map_or(Self::Bins(Bins::new()), |fit| Self::Tree(Tree::new(fit)));
+        // Constants are copied straight into place. A thread's stack may have no room for an index.
+        match fit {
+            None => *self = const { Self::Bins(Bins::new()) },
+            Some(_) => *self = const { Self::Tree(Tree::new(Fit::First)) },
+        }
+        if let (Self::Tree(tree), Some(fit)) = (&mut *self, fit) {
+            tree.fit = fit;
+        }
         while let Some(chunk) = holes.pop_front()? {
             self.insert::<O, HOSTED>(chunk, chunk.0.size(), Place::Unsorted)?;
         }
