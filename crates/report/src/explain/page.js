@@ -172,7 +172,7 @@ const calls = el("div", { id: "calls", class: "mono" });
 const words = el("div", { id: "words", "aria-live": "polite" });
 const heap = el("div", { id: "heap" });
 const key = el("div", { id: "key", class: "faint" },
-  "Each chunk shows its size, its PREV_INUSE bit (P), its block and the call that last changed it. This call's are outlined.");
+  "Each chunk shows its size, its PREV_INUSE bit (P), its block and the call that last changed it. Those that this call changed are outlined.");
 
 if (data.length === 0) {
   document.body.append("There was no call to tell.");

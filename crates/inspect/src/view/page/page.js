@@ -22,6 +22,7 @@ function summary() {
     el("div", { class: "columns" },
       el("table", { id: "lines" }, lines.map(line)),
       sizes.length > 0 && el("table", {},
+        el("caption", {}, "The sizes that weigh most"),
         el("tr", {}, cells("th", "usable bytes", "blocks", "total")),
         sizes.map(size))),
     remarks.map((text) => el("p", { class: "remark" }, text)),
