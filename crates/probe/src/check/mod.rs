@@ -37,7 +37,7 @@ mod threads;
 #[cfg(target_arch = "x86_64")]
 mod translation;
 
-use clearheap_alloc::address::{Address, Block, Span};
+use clearheap_alloc::address::{Address, Block};
 use clearheap_alloc::chunk::ALIGN;
 use clearheap_malloc::{Entry, Malloc};
 use clearheap_wire::check::Level;
@@ -141,12 +141,12 @@ impl Call<'_> {
     }
 
     #[inline(always)]
-    fn free(&mut self, cell: Cell, block: Span) {
+    fn free(&mut self, cell: Cell, tenant: &Tenant) {
         let origin = self.origin;
         if cell.dismiss(origin) {
-            self.thread.cache.retire(cell, block, |cell| faults::inspect(cell, || origin));
+            self.thread.cache.retire(cell, tenant, |cell| faults::inspect(cell, || origin));
         } else {
-            self.report(block.start, None);
+            self.report(tenant.span.start, None);
         }
     }
 }
@@ -190,7 +190,8 @@ impl Malloc for Checked {
             Entry::Realloc,
             || true,
             move |call| {
-                let (cell, Tenant { span: old, .. }) = call.vet(block.address())?;
+                let (cell, tenant) = call.vet(block.address())?;
+                let old = tenant.span;
                 if heap::resize(cell, old, size, call.origin) {
                     call.local.count(size);
                     return Some(old.start);
@@ -201,7 +202,7 @@ impl Malloc for Checked {
                     new.as_ptr::<u8>()
                         .copy_from_nonoverlapping(old.start.as_ptr(), size.min(old.len()))
                 };
-                call.free(cell, old);
+                call.free(cell, &tenant);
                 Some(new)
             },
         )
@@ -221,7 +222,7 @@ impl Malloc for Checked {
                 move |call| {
                     modules::notice_free(address);
                     let (cell, tenant) = call.vet(address)?;
-                    call.free(cell, tenant.span);
+                    call.free(cell, &tenant);
                     None
                 },
             );

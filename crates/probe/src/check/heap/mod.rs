@@ -1,6 +1,7 @@
 //! The checker's heap. Unlike clearheap's own, it keeps nothing in or between the blocks, and can
 //! name the block at any address, freed ones too.
 
+mod census;
 mod class;
 pub mod guard;
 mod moving;
@@ -18,6 +19,7 @@ use clearheap_alloc::os::{Linux, System};
 use clearheap_malloc::Family;
 use clearheap_wire::check::Level;
 
+use self::census::Census;
 use self::class::{Class, RUN_LENGTHS};
 use self::quarantine::{Batch, QUARANTINE};
 pub use self::run::{Cell, Origin, Tenant};
@@ -51,6 +53,7 @@ pub struct Request {
 pub struct Cache {
     batch: Option<&'static mut Batch>,
     claims: [Claim; class::COUNT],
+    census: Census,
 }
 
 struct Claim {
@@ -99,10 +102,13 @@ impl Cache {
         let (lead, tail) = redzones(size);
         let longest_lead = lead.saturating_add(align.saturating_sub(ALIGN));
         let bytes = size.saturating_add(longest_lead).saturating_add(tail);
+        let is_brief =
+            self.census.add(origin.stack) && !runs::is_small() && moving::is_worthwhile();
         if bytes > class::LARGEST || longest_lead > MAX_LEAD {
             return allocate_large(request);
         }
-        let cell = self.take(Class::of(bytes))?;
+        let class = Class::of(bytes);
+        let cell = self.take(if is_brief { class.brief() } else { class })?;
         let block = Span::at((cell.span().start + lead).align_up(align), size);
         if !cell.run.is_fresh.get() {
             // SAFETY: the cell is this thread's, and ends at a multiple of 16.
@@ -133,9 +139,11 @@ impl Cache {
     /// Puts a block that has been [dismissed](Cell::dismiss) in quarantine. `inspect` sees each cell
     /// that leaves it in turn, if the level is [`Level::Contents`].
     #[inline(always)]
-    pub fn retire(&mut self, cell: Cell, block: Span, inspect: impl FnMut(Cell)) {
+    pub fn retire(&mut self, cell: Cell, tenant: &Tenant, inspect: impl FnMut(Cell)) {
+        let block = tenant.span;
+        self.census.remove(tenant.allocated.stack);
         if block.len() >= HUGE_PAGE {
-            note_filling(cell, block);
+            note_filling(block, tenant.allocated);
         }
         guard::dismiss(cell, block);
         let weight = weight(cell, block);
@@ -209,8 +217,7 @@ fn filler(origin: Origin) -> &'static AtomicU32 {
 }
 
 #[cold]
-fn note_filling(cell: Cell, block: Span) {
-    let Some(Tenant { allocated, .. }) = cell.tenant() else { return };
+fn note_filling(block: Span, allocated: Origin) {
     let is_filled = |eighths: usize| {
         Linux::<false>.is_resident(block.start + block.len() / 8 * eighths) == Some(true)
     };

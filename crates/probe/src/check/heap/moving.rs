@@ -20,6 +20,7 @@ static HAS_FAILED: AtomicBool = AtomicBool::new(false);
 
 /// Without a shadow a freed block's bytes are the evidence. With threads, each move would interrupt
 /// them all.
+#[inline(always)]
 pub fn is_worthwhile() -> bool {
     settings::get().shadow.is_some()
         && threads::is_alone()

@@ -29,6 +29,7 @@ const PRECISION: u32 = 40;
 /// The longest lead that a record can hold.
 pub const MAX_LEAD: usize = 16 * ((1 << 12) - 1);
 
+/// What each call reads comes first, and fills one line of the processor's cache.
 #[repr(C)]
 pub struct Run {
     /// It changes only while no unit is labelled with the run.
@@ -39,6 +40,8 @@ pub struct Run {
     pub class: Option<Class>,
     /// Whether the claimed cells hold zeros. Guarded as they are.
     pub is_fresh: Var<bool>,
+    /// It changes as the layout does.
+    memory: Var<Span>,
     /// The run that was made before it.
     pub older: Option<&'static Run>,
     /// Guarded by the heap's lock.
@@ -48,6 +51,8 @@ pub struct Run {
     /// The cells that the thread which has claimed the run is yet to use.
     pub claimed: &'static [AtomicU64],
 }
+
+const _: () = assert!(core::mem::offset_of!(Run, memory) == 64);
 
 // SAFETY: each field that changes says what guards it.
 unsafe impl Sync for Run {}
@@ -59,7 +64,6 @@ struct Layout {
     /// A large block is too large for a record, which counts from these.
     lead: usize,
     size: usize,
-    memory: Span,
 }
 
 /// Where a run is in the heap's lists.
@@ -127,6 +131,7 @@ impl Run {
                 records: slice::from_raw_parts(bits.as_ptr_range().end.cast(), cells),
                 class,
                 is_fresh: Var::new(true),
+                memory: Var::default(),
                 older,
                 standing: Var::default(),
                 free: &bits[..words],
@@ -145,7 +150,7 @@ impl Run {
     }
 
     pub fn memory(&self) -> Span {
-        self.layout.get().memory
+        self.memory.get()
     }
 
     pub fn cell_count(&self) -> usize {
@@ -155,25 +160,27 @@ impl Run {
     /// Gives a shared run its memory.
     pub fn open_shared(&'static self, class: Class, memory: Span) {
         let first = memory.start + MARGIN;
-        self.open(Layout { first, cell: class.size(), memory, ..Layout::default() });
+        self.open(memory, Layout { first, cell: class.size(), ..Layout::default() });
     }
 
     /// Gives a large run its memory, in which `block` will lie.
     pub fn open_large(&'static self, memory: Span, block: Span) {
         let (lead, size) = (block.start - memory.start, block.len());
-        self.open(Layout { first: memory.start, cell: memory.len(), lead, size, memory });
+        self.open(memory, Layout { first: memory.start, cell: memory.len(), lead, size });
     }
 
-    fn open(&'static self, layout: Layout) {
+    fn open(&'static self, memory: Span, layout: Layout) {
         self.layout.set(layout);
-        units::label(layout.memory, Address::of(self).0);
+        self.memory.set(memory);
+        units::label(memory, Address::of(self).0);
     }
 
     /// Takes its memory away, and forgets its blocks.
     pub fn close(&self) -> Span {
         units::label(self.memory(), units::BOOKS);
         self.records.iter().for_each(|record| record.shape.store(0, Relaxed));
-        self.layout.take().memory
+        self.layout.take();
+        self.memory.take()
     }
 
     #[inline(always)]

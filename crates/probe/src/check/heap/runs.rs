@@ -2,7 +2,7 @@
 //! at once, and so takes the lock seldom.
 //!
 //! A run is *idle* if it has only free cells and old freed blocks. Its pages can then move to a run
-//! that has none, which leaves it *hollow*. Runs of the smallest cells take no part: they are seldom
+//! that has none, which leaves it *hollow*. Those of small lasting blocks take no part: they are seldom
 //! idle, and a move would break up their huge pages.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
