@@ -1,12 +1,10 @@
 //! What `clearheap check` costs, beside valgrind.
 
 use std::fs::{self, File};
-use std::io;
 use std::path::Path;
 use std::process::Command;
-use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use tempfile::TempDir;
 
 use crate::allocator::Allocator;
@@ -88,28 +86,30 @@ fn cells(native: String, ratios: [[f64; 2]; 3]) -> impl Iterator<Item = String> 
 
 /// Fails if a checker finds a fault. Several of the programs do leak.
 fn run(workload: &Workload, way: &str, folder: &Path) -> Result<Run> {
-    let under = |tool: &Path, options: &[&str]| {
-        let mut tool = Command::new(tool);
-        tool.args(options);
-        workload.command_under(tool)
-    };
-    let mut command = match way {
-        "native" => workload.command(),
+    let [report, output, errors] = ["report", "output", "errors"].map(|name| folder.join(name));
+    // The witness would itself be checked.
+    let mut timer = Command::new(build::compile(&build::source("support/timer.c"), &[])?);
+    timer.arg(&report);
+    match way {
+        "native" => &mut timer,
         "valgrind" => {
-            under(&debian_program(way, way)?, &["--leak-check=full", "--trace-children=yes"])
+            timer.arg(debian_program(way, way)?).args(["--leak-check=full", "--trace-children=yes"])
         }
-        "check" => under(CLEARHEAP.as_ref(), &["check"]),
-        _ => under(CLEARHEAP.as_ref(), &["check", "--leaks-only"]),
+        "check" => timer.args([CLEARHEAP, "check"]),
+        _ => timer.args([CLEARHEAP, "check", "--leaks-only"]),
     };
-    let [output, errors] = ["output", "errors"].map(|name| folder.join(name));
-    command
+    let timed = workload
+        .command_under(timer)
         .env("XDG_CACHE_HOME", folder)
         .stdout(File::create(&output)?)
-        .stderr(File::create(&errors)?);
-
-    let start = Instant::now();
-    let (status, peak_mib) = wait_for(command.spawn()?.id())?;
-    let seconds = start.elapsed().as_secs_f64();
+        .stderr(File::create(&errors)?)
+        .status()?;
+    ensure!(timed.success(), "the timer ended with {timed}");
+    let report = fs::read_to_string(report)?;
+    let [status, seconds, peak_kib] = report.split(' ').collect::<Vec<_>>()[..] else {
+        bail!("the timer's report is damaged")
+    };
+    let (seconds, peak_mib) = (seconds.parse()?, peak_kib.parse::<f64>()? / 1024.0);
 
     let errors = fs::read_to_string(errors)?;
     let is_fault = |line: &str| {
@@ -117,20 +117,8 @@ fn run(workload: &Workload, way: &str, folder: &Path) -> Result<Run> {
         kind.is_some_and(|(kind, _)| kind.starts_with("heap-") || kind.ends_with("-free"))
     };
     ensure!(
-        [0, 23 << 8].contains(&status) && !errors.lines().any(is_fault),
+        [0, 23 << 8].contains(&status.parse()?) && !errors.lines().any(is_fault),
         "it failed:\n{errors}"
     );
     Ok(Run { seconds, peak_mib, output: fs::read_to_string(output)? })
-}
-
-/// A child's status, and the largest RSS in MiB of it and its descendants. The witness would itself
-/// be checked, so this is `ru_maxrss`, which is never below the harness's own peak.
-fn wait_for(child: u32) -> io::Result<(i32, f64)> {
-    let mut status = 0;
-    // SAFETY: zeroes are a valid `rusage`, and the call writes only to it and to `status`.
-    let usage = unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        (libc::wait4(child as i32, &raw mut status, 0, &raw mut usage) != -1).then_some(usage)
-    };
-    Ok((status, usage.ok_or_else(io::Error::last_os_error)?.ru_maxrss as f64 / 1024.0))
 }
