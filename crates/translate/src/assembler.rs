@@ -2,7 +2,7 @@
 
 use iced_x86::Register;
 
-use crate::cache::{Area, CacheAddress, Link};
+use crate::cache::{Area, CacheAddress, Hop, Link};
 use crate::thread::spill_slot;
 
 /// A general register, by its encoding.
@@ -300,6 +300,11 @@ impl Area {
 
     pub fn jump_if(&mut self, condition: Condition) -> Link {
         self.branch([0x0f, 0x80 | condition.0])
+    }
+
+    pub fn hop_if(&mut self, condition: Condition) -> Hop {
+        self.push([0x70 | condition.0, 0]);
+        Hop(self.last_byte())
     }
 
     /// A jump that is taken unless `rcx` is zero. It keeps the flags.

@@ -107,6 +107,18 @@ impl Link {
     }
 }
 
+/// The byte of a short branch that says where it goes.
+pub struct Hop(pub CacheAddress);
+
+impl Hop {
+    /// Makes the next instruction its target. No thread runs the code yet.
+    pub fn land(self, code: &Area) {
+        let distance = i8::try_from(code.here() - (self.0 + 1)).expect("a short way");
+        // SAFETY: the byte is in the cache, which only the gate's holder writes.
+        unsafe { self.0.as_ptr::<i8>().write(distance) }
+    }
+}
+
 /// A part of the cache that is filled from its start.
 pub struct Area {
     next: CacheAddress,

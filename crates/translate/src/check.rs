@@ -3,10 +3,10 @@
 //!
 //! ```text
 //! test dil, 7                 ; the mask below holds only if rdi is aligned
-//! jnz  exact
+//! jnz  1f
 //! rorx r11, rdi, 3
 //! test [r11 + OFFSET + 2], 0x0f_ff
-//! jnz  exact
+//! 1: jnz exact
 //! mov  rax, [rdi + 16]        ; the program's own
 //! mov  ecx, [rdi + 24]
 //! …
@@ -16,7 +16,7 @@
 //! ```
 
 use crate::assembler::{Arithmetic, Memory, NOT_ZERO, Reg, SCRATCH, ZERO};
-use crate::cache::{Area, CacheAddress};
+use crate::cache::{Area, CacheAddress, Hop};
 use crate::emit::{Emitter, Scratch};
 use crate::exits::Exit;
 use crate::marks::Place;
@@ -44,32 +44,31 @@ pub fn emit_poison(code: &mut Area) -> CacheAddress {
 }
 
 impl Emitter {
-    pub fn check(&mut self, check: Check) {
+    pub fn check(&mut self, check: &Check) {
         let exact = self.exit(Exit::Suspect { site: self.sites.len() as u32 });
         self.mark(if check.saves_flags { Place::Unknown } else { Place::Before }, check.pc);
         let is_anchored = |base| self.scratch == Scratch::Anchor(base);
         let anchor = check.near_base().filter(|&base| is_anchored(base) || check.is_structure());
         match anchor {
-            Some(base) => self.anchored_test(&check, base, exact),
-            None => self.lone_test(&check, exact),
+            Some(base) => self.anchored_test(check, base, exact),
+            None => self.lone_test(check, exact),
         }
         self.scratch = anchor.map_or(Scratch::Unknown, Scratch::Anchor);
-        let saves_flags = check.saves_flags;
-        self.sites.push(Site { check, resume: self.code.here(), anchor });
-        if saves_flags {
+        self.sites.push(Site { check: check.clone(), resume: self.code.here(), anchor });
+        if check.saves_flags {
             self.code.restore_flags();
         }
     }
 
     fn anchored_test(&mut self, check: &Check, base: Reg, exact: CacheAddress) {
-        if self.scratch != Scratch::Anchor(base) {
-            self.code.test_bits(base, 7);
-            self.code.jump_if(NOT_ZERO).point_to(exact);
+        let misaligned = (self.scratch != Scratch::Anchor(base)).then(|| {
+            let misaligned = self.test_alignment(base, 8);
             self.code.rotate_right(SCRATCH, base, 3);
-        }
+            misaligned
+        });
         let displacement = check.memory.displacement;
         let cover = cover(check.members(&self.members), 8) << (displacement & 7);
-        self.test_shadow(displacement >> 3, cover, exact);
+        self.test_shadow(displacement >> 3, cover, exact, misaligned);
     }
 
     fn lone_test(&mut self, check: &Check, exact: CacheAddress) {
@@ -83,12 +82,16 @@ impl Emitter {
         if !has_quick_test {
             return self.code.jump().point_to(exact);
         }
-        if check.alignment > 1 {
-            self.code.test_bits(SCRATCH, u32::from(check.alignment) - 1);
-            self.code.jump_if(NOT_ZERO).point_to(exact);
-        }
+        let misaligned =
+            (check.alignment > 1).then(|| self.test_alignment(SCRATCH, check.alignment));
         self.code.shift_right(SCRATCH, 3);
-        self.test_shadow(0, cover(check.members(&self.members), check.alignment), exact);
+        let cover = cover(check.members(&self.members), check.alignment);
+        self.test_shadow(0, cover, exact, misaligned);
+    }
+
+    fn test_alignment(&mut self, address: Reg, alignment: u8) -> Hop {
+        self.code.test_bits(address, u32::from(alignment) - 1);
+        self.code.hop_if(NOT_ZERO)
     }
 
     /// Goes on after the quick test of a site, as if that had passed.
@@ -111,8 +114,14 @@ impl Emitter {
     }
 
     /// Goes to `failed` if a byte of `cover` is forbidden, counting from `granules` after the granule
-    /// whose number is in the scratch register.
-    pub fn test_shadow(&mut self, granules: i32, cover: u128, failed: CacheAddress) {
+    /// whose number is in the scratch register. An `earlier` test's failure goes by way of the same jump.
+    pub fn test_shadow(
+        &mut self,
+        granules: i32,
+        cover: u128,
+        failed: CacheAddress,
+        mut earlier: Option<Hop>,
+    ) {
         for (part, bits) in [(0, cover as u64), (8, (cover >> 64) as u64)] {
             if bits == 0 {
                 break;
@@ -122,6 +131,9 @@ impl Emitter {
             match u32::try_from(bits) {
                 Ok(bits) => self.code.test_bits(shadow, bits),
                 Err(_) => self.code.arithmetic_with(Arithmetic::Cmp, shadow, 0),
+            }
+            if let Some(hop) = earlier.take() {
+                hop.land(&self.code);
             }
             self.code.jump_if(NOT_ZERO).point_to(failed);
         }

@@ -140,8 +140,8 @@ impl Emitter {
     }
 
     /// Emits the steps of a trace. Only its first is a label, unless `has_labels`.
-    pub fn trace(&mut self, trace: &Trace, text: Text, checks: &mut Vec<Check>, has_labels: bool) {
-        let mut checks = checks.drain(..).peekable();
+    pub fn trace(&mut self, trace: &Trace, text: Text, checks: &[Check], has_labels: bool) {
+        let mut checks = checks.iter().peekable();
         for (index, step) in trace.steps.iter().enumerate() {
             if step.is_label && has_labels && index > 0 {
                 self.entry(Entry::Body, step.pc());

@@ -70,7 +70,7 @@ impl Emitter {
         self.mark(Place::Before, check.pc);
         self.address_to_scratch(check.memory);
         self.code.shift_right(SCRATCH, 3);
-        self.test_shadow(0, cover(&members, 1), borrow);
+        self.test_shadow(0, cover(&members, 1), borrow, None);
         self.resume(site);
         start
     }

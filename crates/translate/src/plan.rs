@@ -179,7 +179,7 @@ fn is_packing(mnemonic: Mnemonic) -> bool {
         || matches!(mnemonic, M::Vpexpandb | M::Vpexpandw | M::Vpexpandd | M::Vpexpandq)
 }
 
-/// Makes the checks of a trace, in the order of their instructions. Its touches are used up.
+/// Replaces `checks` by those of a trace, in the order of their instructions. Its touches are used up.
 pub fn plan(
     trace: &mut Trace,
     flags: &mut Liveness,
@@ -187,6 +187,7 @@ pub fn plan(
     members: &mut Vec<Member>,
 ) {
     let Trace { steps, touches, .. } = trace;
+    checks.clear();
     drop_tables(steps, touches);
     let mut rest = &mut touches[..];
     while let Some(&first) = rest.first() {

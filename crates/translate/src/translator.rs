@@ -183,7 +183,7 @@ impl Translator {
                 emitter.compare(pc, text.from(pc));
             }
             plan::plan(&mut self.trace, &mut flags, &mut self.checks, &mut emitter.members);
-            emitter.trace(&self.trace, text, &mut self.checks, !is_volatile);
+            emitter.trace(&self.trace, text, &self.checks, !is_volatile);
         }
         let (.., found) = emitter.entries[0];
         emitter.finish(&mut known.entries);
