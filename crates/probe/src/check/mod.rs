@@ -40,6 +40,7 @@ mod translation;
 use clearheap_alloc::address::{Address, Block};
 use clearheap_alloc::chunk::ALIGN;
 use clearheap_malloc::{Entry, Malloc};
+use clearheap_wire::CodeAddress;
 use clearheap_wire::check::Level;
 
 use self::heap::{Cell, Origin, Request, Tenant};
@@ -61,8 +62,11 @@ fn serve(
     prepare: impl Fn() -> bool,
     work: impl Fn(&mut Call) -> Option<Address>,
 ) -> Option<Block> {
+    // This part runs translated, where a copy of the registers would be a checked call of `memcpy`.
+    let registers = &mut Registers::at(CodeAddress(0));
+    registers.move_here();
     // The closures hold only its address. A copy of what has just been written would stall.
-    let job = &(Registers::here(), entry, prepare, work);
+    let job = &(&*registers, entry, prepare, work);
     Block::at(Address(machine::natively(
         #[inline(always)]
         move || {
@@ -70,7 +74,7 @@ fn serve(
             local.enter(
                 #[inline(always)]
                 move |thread| {
-                    let &(ref registers, entry, ref prepare, ref work) = job;
+                    let &(registers, entry, ref prepare, ref work) = job;
                     let origin = match prepare() {
                         true => thread.witness.origin(registers, entry),
                         false => thread.witness.untraced_free(),

@@ -25,8 +25,14 @@ impl Registers {
     #[inline(always)]
     pub fn here() -> Self {
         let mut registers = Self::at(CodeAddress(0));
-        registers.address = CodeAddress(arch::store(&mut registers.values));
+        registers.move_here();
         registers
+    }
+
+    /// The same in place, which spares a copy.
+    #[inline(always)]
+    pub fn move_here(&mut self) {
+        self.address = CodeAddress(arch::store(&mut self.values));
     }
 
     /// Sets a register by its DWARF number. Only integer registers are kept.
