@@ -1,11 +1,13 @@
 //! The sizes of cells: each multiple of 16 bytes up to 256, and then eight to each doubling.
-//! Each small size has a second class, for *brief* blocks: those that are expected to be freed soon.
+//!
+//! Where pages may [move](super::moving), a size of up to 16 KiB has two *mobile* classes as well:
+//! one for brief blocks and one for lasting ones. Their runs are long enough to be worth a move.
 
 /// The largest cell that shares its run.
 pub const LARGEST: usize = 256 << 10;
 const SIZES: u8 = Class::of(LARGEST).0 + 1;
-const BRIEF_SIZES: u8 = Class::of(8 << 10).0 + 1;
-pub const COUNT: usize = (SIZES + BRIEF_SIZES) as usize;
+const MOBILE_SIZES: u8 = Class::of(16 << 10).0 + 1;
+pub const COUNT: usize = (SIZES + 2 * MOBILE_SIZES) as usize;
 
 /// The lengths of shared runs. An empty run's memory serves any class of its length.
 pub const RUN_LENGTHS: [usize; 3] = [64 << 10, 128 << 10, 1 << 20];
@@ -25,10 +27,13 @@ impl Class {
         Self((16 + 8 * (shift as usize - 5) + (last >> shift) - 8) as u8)
     }
 
-    /// That of its size for brief blocks, if there is one.
+    /// The class of its size for a block whose pages may move. The smallest lasting blocks stay in
+    /// this one: their runs are seldom idle, and moves would break up their huge pages.
     #[inline(always)]
-    pub fn brief(self) -> Self {
-        Self(self.0 + if self.0 < BRIEF_SIZES { SIZES } else { 0 })
+    pub fn mobile(self, is_brief: bool) -> Self {
+        const FIRST_LASTING: u8 = Class::of(257).0;
+        let is_mobile = (self.0 < MOBILE_SIZES) & (is_brief | (self.0 >= FIRST_LASTING));
+        Self(self.0 + u8::from(is_mobile) * (SIZES + u8::from(is_brief) * MOBILE_SIZES))
     }
 
     #[inline(always)]
@@ -37,7 +42,8 @@ impl Class {
     }
 
     pub const fn size(self) -> usize {
-        match (self.0 % SIZES) as usize {
+        let ordinary = if self.0 < SIZES { self.0 } else { (self.0 - SIZES) % MOBILE_SIZES };
+        match ordinary as usize {
             small @ ..16 => 16 * (small + 1),
             large => (9 + large % 8) << (large / 8 + 3),
         }
@@ -46,8 +52,11 @@ impl Class {
     /// Its place in [`RUN_LENGTHS`].
     #[inline(always)]
     pub fn tier(self) -> usize {
-        const LAST: [Class; 2] = [Class::of(256), Class::of(RUN_LENGTHS[1] / 9)];
-        if self.0 >= SIZES { 1 } else { LAST.iter().filter(|last| self.0 > last.0).count() }
+        const LAST_OF_FIRST: Class = Class::of(RUN_LENGTHS[0] / 9);
+        match self.0 {
+            SIZES.. => 1,
+            ordinary => 2 * usize::from(ordinary > LAST_OF_FIRST.0),
+        }
     }
 }
 
@@ -60,7 +69,7 @@ mod tests {
         for bytes in 1..=LARGEST {
             let class = Class::of(bytes);
             assert!(class.size() >= bytes, "{bytes}");
-            assert_eq!(class.brief().size(), class.size());
+            assert_eq!([true, false].map(|brief| class.mobile(brief).size()), [class.size(); 2]);
             assert!(class.0 == 0 || Class(class.0 - 1).size() < bytes, "{bytes}");
         }
     }

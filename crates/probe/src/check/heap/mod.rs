@@ -102,13 +102,13 @@ impl Cache {
         let (lead, tail) = redzones(size);
         let longest_lead = lead.saturating_add(align.saturating_sub(ALIGN));
         let bytes = size.saturating_add(longest_lead).saturating_add(tail);
-        let is_brief =
-            self.census.add(origin.stack) && !runs::is_small() && moving::is_worthwhile();
+        let is_brief = self.census.add(origin.stack);
         if bytes > class::LARGEST || longest_lead > MAX_LEAD {
             return allocate_large(request);
         }
         let class = Class::of(bytes);
-        let cell = self.take(if is_brief { class.brief() } else { class })?;
+        let is_mobile = !runs::is_small() && moving::is_worthwhile();
+        let cell = self.take(if is_mobile { class.mobile(is_brief) } else { class })?;
         let block = Span::at((cell.span().start + lead).align_up(align), size);
         if !cell.run.is_fresh.get() {
             // SAFETY: the cell is this thread's, and ends at a multiple of 16.
@@ -166,18 +166,14 @@ impl Cache {
             if settings::level() == Level::Contents {
                 batch.cells().for_each(&mut inspect);
             }
-            let mut runs = RUNS.lock();
             for cell in batch.cells() {
                 if cell.run.class.is_some() {
-                    runs.take_back(cell);
+                    runs::take_back(cell);
                 } else {
-                    drop(runs);
                     unmap(cell.run.close());
-                    runs = RUNS.lock();
-                    runs.take_back_large(cell.run);
+                    RUNS.lock().take_back_large(cell.run);
                 }
             }
-            drop(runs);
             quarantine = QUARANTINE.lock();
             quarantine.keep_spare(batch);
         }

@@ -10,8 +10,8 @@
 
 use core::cell::Cell as Var;
 use core::slice;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicIsize, AtomicU16, AtomicU32, AtomicU64};
 
 use clearheap_alloc::address::{Address, Span};
 use clearheap_malloc::Family;
@@ -46,8 +46,10 @@ pub struct Run {
     pub older: Option<&'static Run>,
     /// Guarded by the heap's lock.
     pub standing: Var<Standing>,
-    /// The cells that nobody has. Guarded by the heap's lock.
-    pub free: &'static [AtomicU64],
+    /// The cells that nobody has. Any thread may add one; taking them needs the heap's lock.
+    free: &'static [AtomicU64],
+    /// Their number. A cell is counted after it is added, so this can fall below zero for a moment.
+    free_count: AtomicIsize,
     /// The cells that the thread which has claimed the run is yet to use.
     pub claimed: &'static [AtomicU64],
 }
@@ -69,7 +71,6 @@ struct Layout {
 /// Where a run is in the heap's lists.
 #[derive(Clone, Copy, Default)]
 pub struct Standing {
-    pub free: usize,
     /// At most this many cells need their bytes: those that are claimed, in use or young.
     pub needed: usize,
     /// Whether its pages have moved to another run.
@@ -135,6 +136,7 @@ impl Run {
                 older,
                 standing: Var::default(),
                 free: &bits[..words],
+                free_count: AtomicIsize::new(0),
                 claimed: &bits[words..],
             });
             Some(&*place.as_ptr())
@@ -157,8 +159,28 @@ impl Run {
         self.records.len()
     }
 
-    /// Gives a shared run its memory.
+    pub fn free_count(&self) -> usize {
+        self.free_count.load(Acquire).max(0) as usize
+    }
+
+    /// Makes the free cells the claimed ones, and returns their number.
+    pub fn claim(&self) -> usize {
+        let mut count = 0;
+        for (free, claimed) in self.free.iter().zip(self.claimed) {
+            let bits = free.swap(0, Acquire);
+            claimed.store(bits, Relaxed);
+            count += bits.count_ones() as usize;
+        }
+        self.free_count.fetch_sub(count as isize, Relaxed);
+        count
+    }
+
+    /// Gives a shared run its memory, with all cells free.
     pub fn open_shared(&'static self, class: Class, memory: Span) {
+        for (first, word) in (0..).step_by(64).zip(self.free) {
+            word.store(u64::MAX >> (first + 64_usize).saturating_sub(self.cell_count()), Relaxed);
+        }
+        self.free_count.store(self.cell_count() as isize, Relaxed);
         let first = memory.start + MARGIN;
         self.open(memory, Layout { first, cell: class.size(), ..Layout::default() });
     }
@@ -179,6 +201,7 @@ impl Run {
     pub fn close(&self) -> Span {
         units::label(self.memory(), units::BOOKS);
         self.records.iter().for_each(|record| record.shape.store(0, Relaxed));
+        self.free_count.store(0, Relaxed);
         self.layout.take();
         self.memory.take()
     }
@@ -297,6 +320,23 @@ impl Cell {
             return true;
         }
         !(1..StackId::LIMIT).contains(&record.freed.swap(origin.stack.0, Relaxed))
+    }
+
+    /// Makes it a free cell of its shared run, and returns how many that has now.
+    #[inline(always)]
+    pub fn release(self) -> usize {
+        let (word, bit) = (&self.run.free[self.index / 64], 1 << (self.index % 64));
+        let count = &self.run.free_count;
+        let before = if threads::is_alone() {
+            word.store(word.load(Relaxed) | bit, Relaxed);
+            let before = count.load(Relaxed);
+            count.store(before + 1, Relaxed);
+            before
+        } else {
+            word.fetch_or(bit, Release);
+            count.fetch_add(1, AcqRel)
+        };
+        (before + 1).max(0) as usize
     }
 
     /// Gives a block in use its number in a scan.

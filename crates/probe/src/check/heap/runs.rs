@@ -2,8 +2,7 @@
 //! at once, and so takes the lock seldom.
 //!
 //! A run is *idle* if it has only free cells and old freed blocks. Its pages can then move to a run
-//! that has none, which leaves it *hollow*. Those of small lasting blocks take no part: they are seldom
-//! idle, and a move would break up their huge pages.
+//! that has none, which leaves it *hollow*. The shortest runs take no part.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr};
@@ -76,24 +75,29 @@ fn pop(list: &mut List) -> Option<&'static Run> {
     list.inspect(|run| *list = run.standing.get().next)
 }
 
-#[inline]
 fn is_worth_claiming(run: &Run) -> bool {
-    let standing = run.standing.get();
     // All of a hollow run's cells will soon be free, and one move then serves them all.
-    standing.free * if standing.is_hollow { 1 } else { WORTH_CLAIMING } >= run.cell_count()
+    let share = if run.standing.get().is_hollow { 1 } else { WORTH_CLAIMING };
+    run.free_count() >= run.cell_count().div_ceil(share)
+}
+
+/// Takes back a cell of a shared run. Only one that may change the run's standing takes the lock.
+#[inline]
+pub fn take_back(cell: Cell) {
+    let (free, all) = (cell.release(), cell.run.cell_count());
+    if free == all.div_ceil(WORTH_CLAIMING) || free == all {
+        RUNS.lock().review(cell.run);
+    }
 }
 
 impl Runs {
     /// A run whose `claimed` bits are the caller's.
     pub fn claim(&mut self, class: Class) -> Option<&'static Run> {
         let run = self.take_offered(class).or_else(|| self.open(class))?;
-        for (free, claimed) in run.free.iter().zip(run.claimed) {
-            claimed.store(free.load(Relaxed), Relaxed);
-            free.store(0, Relaxed);
-        }
+        let claimed = run.claim();
         let was_hollow = change(run, |standing| {
-            standing.needed = run.cell_count().min(standing.needed + standing.free);
-            (standing.free, standing.is_claimed) = (0, true);
+            standing.needed = run.cell_count().min(standing.needed + claimed);
+            standing.is_claimed = true;
             mem::take(&mut standing.is_hollow)
         });
         if was_hollow && let Some(idle) = self.idle(class.tier()) {
@@ -137,16 +141,7 @@ impl Runs {
         }
     }
 
-    /// Takes back a cell of a shared run.
-    #[inline]
-    pub fn take_back(&mut self, Cell { run, index }: Cell) {
-        let word = &run.free[index / 64];
-        word.store(word.load(Relaxed) | 1 << (index % 64), Relaxed);
-        change(run, |standing| standing.free += 1);
-        self.review(run);
-    }
-
-    #[inline]
+    /// Puts a run on the lists where it belongs.
     fn review(&mut self, run: &'static Run) {
         let (Some(class), standing) = (run.class, run.standing.get()) else { return };
         if standing.is_claimed {
@@ -156,7 +151,7 @@ impl Runs {
             change(run, |standing| standing.is_offered = true);
             push(&mut self.offered[class.index()], run);
         }
-        if standing.free == run.cell_count() && !standing.is_noted_empty {
+        if run.free_count() == run.cell_count() && !standing.is_noted_empty {
             let next = self.empty[class.tier()].replace(run);
             change(run, |standing| (standing.is_noted_empty, standing.next_empty) = (true, next));
         }
@@ -180,8 +175,7 @@ impl Runs {
             let run = self.empty[tier]?;
             self.empty[tier] = run.standing.get().next_empty;
             change(run, |standing| standing.is_noted_empty = false);
-            if run.standing.get().free == run.cell_count() {
-                change(run, |standing| standing.free = 0);
+            if run.free_count() == run.cell_count() {
                 return Some((run.close(), run.standing.get().is_hollow));
             }
         }
@@ -196,10 +190,7 @@ impl Runs {
             return None;
         };
         run.open_shared(class, memory);
-        change(run, |standing| (standing.free, standing.is_hollow) = (run.cell_count(), is_hollow));
-        for (first, word) in (0..).step_by(64).zip(run.free) {
-            word.store(u64::MAX >> (first + 64_usize).saturating_sub(run.cell_count()), Relaxed);
-        }
+        change(run, |standing| standing.is_hollow = is_hollow);
         Some(run)
     }
 
