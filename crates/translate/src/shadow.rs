@@ -2,6 +2,7 @@
 //!
 //! A *granule* is the eight bytes that share a byte of the shadow.
 
+use core::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use core::ops::Range;
 use core::ptr;
 
@@ -101,6 +102,13 @@ impl Shadow {
         let length = (byte_of(span.end) - start).next_multiple_of(HUGE_PAGE);
         // SAFETY: the advice changes no contents. Without huge pages the shadow is only slower.
         let _ = unsafe { mm::madvise(start as _, length as usize, Advice::LinuxHugepage) };
+    }
+
+    /// Starts to fetch the shadow of `address`.
+    #[inline]
+    pub fn prefetch(self, address: u64) {
+        // SAFETY: a prefetch changes nothing, and never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(byte_of(address) as *const i8) }
     }
 
     /// The first forbidden one of `size` bytes from `start`.

@@ -147,6 +147,7 @@ mod arch {
     impl Shadow {
         pub unsafe fn forbid(self, _: u64, _: u64) {}
         pub unsafe fn allow(self, _: u64, _: u64) {}
+        pub fn prefetch(self, _: u64) {}
         pub fn use_huge_pages(self, _: Range<u64>) {}
         pub unsafe fn release(self, _: Range<u64>) {}
     }

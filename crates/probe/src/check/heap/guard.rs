@@ -5,7 +5,7 @@ use clearheap_wire::check::Level;
 use rustix::mm::{Advice, MprotectFlags, madvise, mprotect};
 
 use super::run::{Cell, Tenant};
-use crate::check::machine::Shadow;
+use crate::check::machine::{self, Shadow};
 use crate::check::memory::bytes_of;
 use crate::check::memory::pages::Pages;
 use crate::check::memory::units::UNIT;
@@ -38,6 +38,15 @@ pub fn watch(memory: Span) {
 pub fn expect_dense(memory: Span) {
     if let Some(shadow) = settings::get().shadow {
         shadow.use_huge_pages(memory.start.0 as u64..memory.end.0 as u64);
+    }
+}
+
+/// Starts to fetch a byte that will soon be in use, and its shadow.
+#[inline(always)]
+pub fn prefetch(address: Address) {
+    machine::prefetch(address);
+    if let Some(shadow) = settings::get().shadow {
+        shadow.prefetch(address.0 as u64);
     }
 }
 

@@ -1,37 +1,38 @@
 //! The checker's heap. Unlike clearheap's own, it keeps nothing in or between the blocks, and can
 //! name the block at any address, freed ones too.
+//!
+//! ```text
+//!         claim            allocate           retire            age              take back
+//! free ──────────▶ claimed ────────▶ in use ─────────▶ young ────────▶ old ──────────────▶ free
+//!                                                      └── quarantine ───┘
+//! ```
 
 mod census;
 mod class;
 pub mod guard;
+mod large;
 mod moving;
 mod quarantine;
 mod run;
 mod runs;
 
-use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
 use clearheap_alloc::address::{Address, Span};
 use clearheap_alloc::chunk::ALIGN;
 use clearheap_alloc::os::lock::RawLock;
-use clearheap_alloc::os::{Linux, System};
 use clearheap_malloc::Family;
 use clearheap_wire::check::Level;
 
 use self::census::Census;
-use self::class::{Class, RUN_LENGTHS};
+use self::class::Class;
 use self::quarantine::{Batch, QUARANTINE};
 pub use self::run::{Cell, Origin, Tenant};
 use self::run::{MAX_LEAD, Run};
 use self::runs::RUNS;
-pub use self::runs::cells;
-use super::memory::units::{self, UNIT};
-use super::memory::{HUGE_PAGE, mix, use_huge_pages};
-use super::{machine, settings};
-
-/// The least redzone on each side of a large block.
-const LARGE_REDZONE: usize = 4096;
+pub use self::runs::{cells, trim};
+use super::memory::HUGE_PAGE;
+use super::settings;
 
 /// In the order in which they are taken.
 pub fn locks() -> [&'static RawLock; 2] {
@@ -104,7 +105,7 @@ impl Cache {
         let bytes = size.saturating_add(longest_lead).saturating_add(tail);
         let is_brief = self.census.add(origin.stack);
         if bytes > class::LARGEST || longest_lead > MAX_LEAD {
-            return allocate_large(request);
+            return large::allocate(request);
         }
         let class = Class::of(bytes);
         let is_mobile = !runs::is_small() && moving::is_worthwhile();
@@ -131,7 +132,7 @@ impl Cache {
         if claim.bits != 0 {
             let next = run.cell(index / 64 * 64 + claim.bits.trailing_zeros() as usize);
             next.prefetch();
-            machine::prefetch(next.span().end - 1);
+            guard::prefetch(next.span().end - 1);
         }
         Some(run.cell(index))
     }
@@ -143,7 +144,7 @@ impl Cache {
         let block = tenant.span;
         self.census.remove(tenant.allocated.stack);
         if block.len() >= HUGE_PAGE {
-            note_filling(block, tenant.allocated);
+            large::note_filling(block, tenant.allocated);
         }
         guard::dismiss(cell, block);
         let weight = weight(cell, block);
@@ -170,8 +171,7 @@ impl Cache {
                 if cell.run.class.is_some() {
                     runs::take_back(cell);
                 } else {
-                    unmap(cell.run.close());
-                    RUNS.lock().take_back_large(cell.run);
+                    large::take_back(cell.run);
                 }
             }
             quarantine = QUARANTINE.lock();
@@ -205,43 +205,6 @@ impl Claim {
     }
 }
 
-/// Where a stack is noted if its last large block was filled. A large block never gets used pages,
-/// so its next ones had better get huge ones.
-fn filler(origin: Origin) -> &'static AtomicU32 {
-    static FILLERS: [AtomicU32; 64] = [const { AtomicU32::new(0) }; _];
-    &FILLERS[mix(origin.stack.0.into()) as usize % FILLERS.len()]
-}
-
-#[cold]
-fn note_filling(block: Span, allocated: Origin) {
-    let is_filled = |eighths: usize| {
-        Linux::<false>.is_resident(block.start + block.len() / 8 * eighths) == Some(true)
-    };
-    let stack = if is_filled(3) && is_filled(7) { allocated.stack.0 } else { 0 };
-    filler(allocated).store(stack, Relaxed);
-}
-
-#[cold]
-fn allocate_large(Request { size, align, family, origin, grows }: Request) -> Option<Address> {
-    let lead = align.max(LARGE_REDZONE);
-    let spare = if grows { size / 8 } else { 0 } + LARGE_REDZONE;
-    let len = size.checked_add(lead)?.checked_add(spare)?;
-    let is_dense = size >= HUGE_PAGE && filler(origin).load(Relaxed) == origin.stack.0;
-    let memory = units::map(len, align.max(if is_dense { HUGE_PAGE } else { UNIT }))?;
-    if is_dense {
-        use_huge_pages(memory);
-    }
-    let Some(run) = RUNS.lock().take_closed(None) else {
-        unmap(memory);
-        return None;
-    };
-    let block = Span::at(memory.start + lead, size);
-    run.open_large(memory, block);
-    guard::admit(run.cell(0), block, 0);
-    run.cell(0).admit(block, family, origin);
-    Some(block.start)
-}
-
 /// Resizes a block in use where it is, if it should be.
 ///
 /// A block that moves exposes stale pointers to it, so one stays only if nothing watches for those,
@@ -249,7 +212,7 @@ fn allocate_large(Request { size, align, family, origin, grows }: Request) -> Op
 #[inline]
 pub fn resize(cell: Cell, old: Span, size: usize, origin: Origin) -> bool {
     let (room, is_large) = (cell.span().end - old.start, cell.run.class.is_none());
-    let fits = size < room.saturating_sub(if is_large { LARGE_REDZONE } else { 0 });
+    let fits = size < room.saturating_sub(if is_large { large::REDZONE } else { 0 });
     let stays = match settings::level() {
         Level::Leaks => size >= room / 2,
         _ => is_large && (old.len().max(1)..old.len() + old.len() / 64).contains(&size),
@@ -259,7 +222,7 @@ pub fn resize(cell: Cell, old: Span, size: usize, origin: Origin) -> bool {
         if is_large {
             guard::watch(Span::at(
                 old.end.align_up(8),
-                size.saturating_sub(old.len()) + LARGE_REDZONE - 8,
+                size.saturating_sub(old.len()) + large::REDZONE - 8,
             ));
         }
         // SAFETY: these bytes lie in the block, which is the caller's.
@@ -268,22 +231,6 @@ pub fn resize(cell: Cell, old: Span, size: usize, origin: Origin) -> bool {
         cell.admit(block, Family::Malloc, origin);
     }
     fits && stays
-}
-
-/// Gives the memory of empty runs back to the kernel.
-#[cold]
-pub fn trim() {
-    for tier in 0..RUN_LENGTHS.len() {
-        while let Some((memory, _)) = { RUNS.lock().take_empty(tier) } {
-            unmap(memory);
-        }
-    }
-}
-
-fn unmap(memory: Span) {
-    guard::unwatch(memory);
-    // SAFETY: no run has this memory.
-    unsafe { units::unmap(memory) };
 }
 
 /// # Safety

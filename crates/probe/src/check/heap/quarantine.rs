@@ -8,7 +8,7 @@ use clearheap_alloc::os::lock::Lock;
 use super::run::{Cell, PackedCell};
 use super::runs::RUNS;
 
-/// A block is *young*, and sure to keep its bytes, until this weight has come in after it. Most
+/// A block of a shared run is *young*, and sure to keep its bytes, until this weight has come in after it. Most
 /// stale pointers are used soon, and the program then goes on as it would have unchecked.
 const YOUTH: usize = 4 << 20;
 const CAPACITY: usize = 253;

@@ -325,18 +325,8 @@ impl Cell {
     /// Makes it a free cell of its shared run, and returns how many that has now.
     #[inline(always)]
     pub fn release(self) -> usize {
-        let (word, bit) = (&self.run.free[self.index / 64], 1 << (self.index % 64));
-        let count = &self.run.free_count;
-        let before = if threads::is_alone() {
-            word.store(word.load(Relaxed) | bit, Relaxed);
-            let before = count.load(Relaxed);
-            count.store(before + 1, Relaxed);
-            before
-        } else {
-            word.fetch_or(bit, Release);
-            count.fetch_add(1, AcqRel)
-        };
-        (before + 1).max(0) as usize
+        self.run.free[self.index / 64].fetch_or(1 << (self.index % 64), Release);
+        (self.run.free_count.fetch_add(1, AcqRel) + 1).max(0) as usize
     }
 
     /// Gives a block in use its number in a scan.

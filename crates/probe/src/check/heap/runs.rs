@@ -90,6 +90,23 @@ pub fn take_back(cell: Cell) {
     }
 }
 
+/// Gives the memory of empty runs back to the kernel.
+#[cold]
+pub fn trim() {
+    for tier in 0..RUN_LENGTHS.len() {
+        while let Some((memory, _)) = { RUNS.lock().take_empty(tier) } {
+            unmap(memory);
+        }
+    }
+}
+
+/// Gives back memory that no run has.
+pub fn unmap(memory: Span) {
+    guard::unwatch(memory);
+    // SAFETY: no run has this memory.
+    unsafe { units::unmap(memory) };
+}
+
 impl Runs {
     /// A run whose `claimed` bits are the caller's.
     pub fn claim(&mut self, class: Class) -> Option<&'static Run> {
