@@ -38,7 +38,7 @@ pub fn count_run() {
 /// # Safety
 /// Both are memory of the heap's, of one length, whose bytes nobody needs. There is one thread.
 pub unsafe fn move_pages(from: Span, to: Span) {
-    let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED | libc::MREMAP_DONTUNMAP;
+    let flags = (libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED | libc::MREMAP_DONTUNMAP) as usize;
     let (len, access) = (to.len(), ProtFlags::READ | ProtFlags::WRITE);
     // SAFETY: the caller's promise.
     keeping_errno(|| unsafe {
