@@ -64,7 +64,7 @@ for kib in "${page_sizes[@]}"; do
 
   # qemu keeps the pages above a lowered break, so trim_threshold would measure qemu.
   test_programs "$qemu" heap::{contract,settings,classic,misuse} \
-    heap::stress::{before_main,deep_bind,fork_handlers} \
+    heap::stress::{before_main,deep_bind,fork_handlers,new_handler,partial_new,plugin_new} \
     --skip trim_threshold --skip exhaustion || failed+=("$kib KiB (programs)")
   # qemu ignores RLIMIT_AS, so it is given an address space of that size instead.
   test_programs "$qemu -R 256M" heap::contract::exhaustion || failed+=("$kib KiB (exhaustion)")
