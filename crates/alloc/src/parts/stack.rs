@@ -121,15 +121,16 @@ impl<'tcache> Stack<'tcache> {
         /// Two cache lines of the array.
         const DEPTH: usize = 16;
         let newest = self.blocks().iter().rev().take(DEPTH);
-        let found = newest.clone().find(|place| Address(place.get()).is_aligned(align));
-        found
-            .zip(newest.clone().next())
-            .inspect(|(place, top)| {
-                let block = place.get();
-                place.set(top.get());
-                top.set(block);
-            })
-            .is_some()
+        let Some(depth) = newest.clone().position(|place| Address(place.get()).is_aligned(align))
+        else {
+            return false;
+        };
+        // The others keep their order, which `explain` draws.
+        let places = &self.blocks()[self.blocks().len() - 1 - depth..];
+        let block = places[0].get();
+        places.windows(2).for_each(|pair| pair[0].set(pair[1].get()));
+        places[depth].set(block);
+        true
     }
 
     /// Pushes `block`, if there is room and `agrees` does.
