@@ -92,6 +92,10 @@ CASE(null_call) { opaque((void (*)())0)(); }
 
 CASE(smashed_stack) { memset(opaque(__builtin_frame_address(0)), 'A', 24); }
 
+CASE(wiped_stack) {
+    for (volatile char *byte = (char *)environ;; byte++) *byte = 0;
+}
+
 CASE(in_thread) {
     pthread_t thread;
     pthread_create(&thread, 0, [](void *) -> void * { return stale_read(), nullptr; }, 0);

@@ -2,7 +2,6 @@
 //! cost memory, or fault past the end of a file.
 
 use clearheap_alloc::address::{Address, Span};
-use clearheap_alloc::os::{Linux, System};
 use rustix::fd::OwnedFd;
 use rustix::fs::{Mode, OFlags, open};
 use rustix::io::pread;
@@ -29,7 +28,9 @@ impl Pages {
     pub fn each_touched(&self, span: Span, mut visit: impl FnMut(Span)) {
         const PRESENT_OR_SWAPPED: u64 = 3 << 62;
         const GUARD: u64 = 1 << 58;
-        let page = Linux::<false>.page_size();
+        // `getauxval` would read the top of the stack, which a crash may have overwritten.
+        // SAFETY: it has no preconditions.
+        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         let mut entries = [[0; 8]; BATCH];
         let pages = span.start.0 / page..span.end.0.div_ceil(page);
         for first in pages.clone().step_by(BATCH) {
