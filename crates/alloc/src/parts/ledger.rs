@@ -4,7 +4,8 @@
 //! shared counter lies on a hot path. A posting raises the alarm in two cases:
 //!
 //! - **A spike was freed**: idle memory is above a bound. The bound rises by what is faulted in
-//!   again soon after, and falls by what then lies unused.
+//!   again soon after, and falls by what then lies unused. Frees that alternate with as many
+//!   allocations are no spike.
 //! - **The heap is growing past its peak** while much lies idle where it is of no use, such as in
 //!   another arena or another size's slabs.
 //!
@@ -26,6 +27,8 @@ const MIN_BOUND: usize = 32 * MIB;
 pub(crate) const MAX_SLACK: usize = 256 * MIB;
 /// A spike is purged to so far below the bound, which limits the pause however large the heap is.
 const SPIKE_PURGE: usize = 8 * MIB;
+/// Each idle byte that is used again earns this much patience, up to twice [`MIN_BOUND`].
+const REUSE_WEIGHT: usize = 16;
 /// Growth purges at least this much at a time.
 const GROWTH_PURGE: usize = MIB;
 
@@ -104,6 +107,8 @@ pub(crate) struct Ledger {
     slack: Word,
     /// What was purged of spikes in the last second or two, and has not been faulted in again.
     recently_purged: Word,
+    /// How much more must be freed before it counts as a spike, and not as churn.
+    patience: Word,
     signals: Signals,
 }
 
@@ -129,6 +134,7 @@ impl Ledger {
             peak: Word::zero(),
             slack: Word::zero(),
             recently_purged: Word::zero(),
+            patience: Word::zero(),
             signals: Signals { alarm: AtomicUsize::new(0), step_cut: Word::zero() },
         }
     }
@@ -184,6 +190,7 @@ impl Ledger {
         if used > self.peak_used() {
             self.peak_used.fetch_max(used, Relaxed);
         }
+        self.note_churn(change);
         let is_growing = fixed_bound.is_none() && change.used > 0 && change.resident > 0;
         let target = match fixed_bound {
             Some(bound) => (change.idle > 0 && idle > bound).then_some(0),
@@ -197,11 +204,21 @@ impl Ledger {
         }
     }
 
+    fn note_churn(&self, change: Balance) {
+        let (old, bytes) = (self.patience.get(), change.idle.unsigned_abs());
+        if change.idle > 0 {
+            self.patience.set(old.saturating_sub(bytes));
+        } else if change.used > 0 {
+            self.patience.set((old + REUSE_WEIGHT * bytes.min(MIN_BOUND)).min(2 * MIN_BOUND));
+        }
+    }
+
     fn after_free(&self, used: usize, idle: usize) -> Option<usize> {
         // The share of `used` keeps the sweeps of a large heap's teardown few.
         let bound = MIN_BOUND + used / 8 + self.slack.get();
         let target = bound - SPIKE_PURGE;
-        (idle > bound).then(|| {
+        let is_churn = self.patience.get() > 0 && idle <= bound + MAX_SLACK;
+        (idle > bound && !is_churn).then(|| {
             self.recently_purged
                 .set((self.recently_purged.get() + idle - target).min(MAX_SLACK.max(used)));
             target
@@ -250,6 +267,7 @@ impl Ledger {
     pub fn end_epoch(&self, unused: usize) {
         self.slack.set(self.slack.get().saturating_sub(unused));
         self.peak.set(self.resident.get());
+        self.patience.set(0);
         self.recently_purged.set(self.recently_purged.get() / 2);
     }
 }

@@ -1,9 +1,10 @@
-//! Which large blocks get a mapping of their own.
+//! Which large blocks get a mapping of their own, and when the others give their pages back.
 
 use clearheap_alloc::chunk::ALIGN;
 use clearheap_alloc::heap::{Heap, Tcache};
+use clearheap_alloc::setting::Setting;
 
-use crate::support::kernel::{Kernel, Machine};
+use crate::support::kernel::{Call, Kernel, Machine};
 use crate::support::rig::Rig;
 use crate::support::{KIB, MIB};
 
@@ -35,4 +36,25 @@ fn a_giant_is_mapped_unless_it_comes_in_quick_succession() {
     assert_eq!(times_mapped(33 * MIB, ALIGN, false, 10), 4);
     assert_eq!(times_mapped(33 * MIB, ALIGN, false, 2000), 10);
     assert_eq!(times_mapped(33 * MIB, ALIGN, true, 10), 10);
+}
+
+#[test]
+fn a_trough_in_churn_keeps_its_pages_and_a_spike_does_not() {
+    let purges = |has_churned| {
+        let rig = Rig::<()>::new(Kernel::new(Machine::PLAIN));
+        let (heap, tcache) = (&rig.heap, &Tcache::unowned());
+        heap.set(tcache, Setting::MmapMax, 0);
+        let malloc = || heap.allocate(tcache, 8 * MIB, ALIGN).unwrap();
+        // SAFETY: each block is freed once, and not used again.
+        let free = |block| unsafe { heap.free(tcache, block) };
+        let mut blocks = Vec::from_iter((0..6).map(|_| malloc()));
+        if has_churned {
+            free(blocks[0]);
+            blocks[0] = malloc();
+        }
+        blocks.into_iter().for_each(free);
+        rig.kernel().made(Call::Purge)
+    };
+    assert_eq!(purges(true), 0);
+    assert!(purges(false) > 0);
 }
