@@ -55,5 +55,6 @@ struct Manual;
 pub use buffer::BufferHeap;
 #[cfg(hosted)]
 pub use global::Clearheap;
+#[cfg(hosted)]
 pub use parts::class::MAX_SLOT;
 pub use setting::Fit;
