@@ -56,7 +56,6 @@ enum Target {
     Access(u64),
     /// By its name. Its parameters have other names here than in valgrind, so any will do.
     SystemCall(String),
-    Jump,
 }
 
 /// A finding, as suppressions see it.
@@ -133,7 +132,7 @@ impl Target {
             (Self::Leak(kinds), SubjectKind::Leak(kind)) => kinds.has(kind),
             (Self::Access(wanted), SubjectKind::Access(size)) => size.is_none_or(|n| n == *wanted),
             (Self::SystemCall(wanted), SubjectKind::SystemCall(name, _)) => wanted == name,
-            (Self::Free, SubjectKind::Free) | (Self::Jump, SubjectKind::Jump) => true,
+            (Self::Free, SubjectKind::Free) => true,
             _ => false,
         }
     }

@@ -13,10 +13,10 @@ type Result<T> = std::result::Result<T, (usize, String)>;
 /// A line that is neither blank nor a comment, and its number.
 type Line<'a> = (usize, &'a str);
 
-/// Memcheck's names for what the checker does not look for.
+/// Memcheck's names for what the checker does not look for, or never hides.
 const OTHER_KINDS: &str = "Cond Value0 Value1 Value2 Value4 Value8 Value16 Value32 Overlap \
     FishyValue Mempool User CoreMem ReallocZero UnsafeZeroSize BadAlign BadSize SizeMismatch \
-    AlignMismatch";
+    AlignMismatch Jump";
 
 const LEAK_KINDS: &str = "match-leak-kinds:";
 
@@ -65,7 +65,6 @@ fn entry(file: &Path, start: usize, body: &[Line]) -> Result<Option<Suppression>
         "Leak" => Target::Leak(leak_kinds(&mut rest)?),
         "Param" => Target::SystemCall(system_call(heading, &mut rest)?),
         "Free" => Target::Free,
-        "Jump" => Target::Jump,
         kind if OTHER_KINDS.split(' ').any(|other| other == kind) => return Ok(None),
         kind => Target::Access(
             access_size(kind)

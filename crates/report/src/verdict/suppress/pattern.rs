@@ -56,11 +56,12 @@ impl Pattern {
             Self::Function(pattern) => {
                 let names = code.symbols.iter().map(String::as_str);
                 let mut names = names.chain(other_names(code).iter().copied());
-                let without_arguments = pattern.split('<').next().unwrap_or(pattern);
+                // valgrind spells template arguments as DWARF does, so they are not compared.
+                let template = pattern.split_once('<').map(|(name, _)| name);
+                let fits_bare = |name: &str| template == Some(name) || glob(pattern, name);
                 names.any(|name| glob(pattern, name))
                     || glob(pattern, code.function.as_deref().unwrap_or(UNKNOWN))
-                    || code.role == Role::Inlined
-                        && code.bare_name().is_some_and(|name| glob(without_arguments, name))
+                    || code.role == Role::Inlined && code.bare_name().is_some_and(fits_bare)
             }
             Self::Module(pattern) => match &code.module {
                 Some((path, _)) => glob(pattern, &path.to_string_lossy()),
@@ -135,6 +136,19 @@ mod tests {
             assert!(!glob(pattern, text), "{pattern} {text}");
         }
         assert!(!glob(&format!("{}b", "a*".repeat(100)), &"a".repeat(1000)));
+    }
+
+    #[test]
+    fn an_inlined_call_fits_by_its_bare_name_and_by_no_other() {
+        let fits = |pattern: &str, function: &str| {
+            let function = Some(function.into());
+            let code = Code { role: Role::Inlined, function, ..Code::default() };
+            Pattern::Function(pattern.into()).fits(&code)
+        };
+        assert!(fits("make<long unsigned int>", "shop::make<unsigned long>()"));
+        assert!(fits("operator<<*", "shop::Cart::operator<<(int)"));
+        assert!(fits("*<Order>*", "shop::make<Order>()"));
+        assert!(!fits("*<Order>*", "parse"));
     }
 
     #[test]
