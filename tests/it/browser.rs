@@ -58,7 +58,7 @@ fn a_page_shows_names_as_text_and_sizes_as_the_command_does() {
         return;
     }
     let name = "vector<script>alert(1)</script><!-- é";
-    let sizes = [0, 24, 1024, 1040, 10_239, 10_240, 135_168, 1_048_592, 5 << 40];
+    let sizes = [0, 24, 1024, 1040, 10_239, 10_240, 13_568, 135_168, 1_048_592, 5 << 40];
     let page = Page { style: "", script: "document.body.append(el('p', {}, data[0]));" };
     let folder = scratch();
     let path = folder.path().join("page.html");

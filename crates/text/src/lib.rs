@@ -29,6 +29,9 @@ impl Display for Bytes {
             ..99.95 => 1,
             _ => 0,
         };
+        // A half goes up, as in the pages. Formatting alone would take it to the even digit.
+        let scale = 10_f64.powi(decimals as i32);
+        let value = (value * scale).round() / scale;
         f.pad(&format!("{value:.decimals$} {}", UNITS[power as usize - 1]))
     }
 }

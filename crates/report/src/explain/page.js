@@ -7,7 +7,6 @@ const MAX_MEMBERS = 8;
 const CELL = 5;
 const CELLS_A_ROW = 64;
 
-const hex = (address) => `0x${address.toString(16)}`;
 const keyOf = (layer, start) => `${layer} ${start}`;
 const holds = (shape, address) => address >= shape.start && address < shape.start + shape.size;
 const isWithin = (outer, shape) => holds(outer, shape.start);
@@ -154,15 +153,7 @@ function drawBins(all, changed) {
     el("table", {}, [...bins.values()].sort(byRank).map(row)));
 }
 
-/** A canvas cannot read the style sheet's variables. */
-function colourOf(variable) {
-  const sample = document.body.appendChild(el("i", { style: `color: var(${variable})` }));
-  const { color } = getComputedStyle(sample);
-  sample.remove();
-  return color;
-}
-
-const colours = { used: colourOf("--blue"), tcache: colourOf("--orange"), free: colourOf("--rule") };
+const colours = { used: colourOf("blue"), tcache: colourOf("orange"), free: colourOf("rule") };
 const back = el("button", { id: "back", onclick: () => go(position - 1) }, "← Back");
 const forward = el("button", { id: "forward", onclick: () => go(position + 1) }, "Next →");
 const slider = el("input", { type: "range", min: 0, "aria-label": "call", oninput: () => go(slider.valueAsNumber) });

@@ -36,4 +36,40 @@ function bytes(size) {
   return `${value.toFixed(decimals)} ${"KMGTPE"[power - 1]}iB`;
 }
 
+function hex(address) {
+  return `0x${address.toString(16)}`;
+}
+
+/** Cells of a table, aligned as numbers are. */
+function figures(tag, ...texts) {
+  return texts.map((text) => el(tag, { class: "number" }, text));
+}
+
+/** A canvas cannot read a variable that depends on the colour scheme, but an element can. */
+function colourOf(name) {
+  const sample = document.body.appendChild(el("span", { style: `color: var(--${name})` }));
+  const { color } = getComputedStyle(sample);
+  sample.remove();
+  return color;
+}
+
+/** An entry in the key of a chart. */
+function keyEntry(colour, text) {
+  return el("span", { class: "key", style: `--hue: var(--${colour})` }, text);
+}
+
+function multiples(step, first, last) {
+  const skipped = Math.ceil(first / step);
+  return Array.from({ length: Math.floor(last / step) - skipped + 1 }, (_, n) => (skipped + n) * step);
+}
+
+/** A chart's lines and labels for sizes up to `highest`, which `y` places. */
+function sizeAxis(highest, y, left, width) {
+  const step = 2 ** Math.ceil(Math.log2(Math.max(1, highest / 6)));
+  return multiples(step, 0, highest).map((size) => [
+    svg("path", { class: "grid", d: `M${left} ${y(size)}h${width}` }),
+    svg("text", { x: left - 8, y: y(size) + 4, "text-anchor": "end" }, bytes(size)),
+  ]);
+}
+
 document.body.append(el("h1", {}, title));

@@ -7,15 +7,6 @@ const FEWEST_BYTES_A_ROW = 256;
 
 const $ = (id) => document.getElementById(id);
 const clamp = (value, least, most) => Math.max(least, Math.min(most, value));
-const hex = (address) => `0x${address.toString(16)}`;
-
-/** A canvas cannot read a variable that depends on the colour scheme, but an element can. */
-function css(name) {
-  const probe = document.body.appendChild(el("span", { style: `color: var(--${name})` }));
-  const { color } = getComputedStyle(probe);
-  probe.remove();
-  return color;
-}
 
 function context(canvas) {
   canvas.width = canvas.clientWidth * devicePixelRatio;
@@ -80,7 +71,7 @@ class Explorer {
 
   describe(position) {
     const { block, size, state } = this.strip.chunk(position);
-    const absent = floor(this.strip.edges, position) & 1 ? "; this page is not resident" : "";
+    const absent = this.strip.isAbsent(position) ? "; this page is not resident" : "";
     $("detail").value = `${hex(this.strip.address(block))}: ${bytes(size)}, ${state}${absent}`;
   }
 
@@ -102,8 +93,8 @@ class Explorer {
   draw() {
     const { strip, rowBytes, columns } = this;
     const pen = context($("map"));
-    this.palette = COLOURS.map(css);
-    [this.paper, this.ink, this.faint] = ["paper", "ink", "faint"].map(css);
+    this.palette = COLOURS.map(colourOf);
+    [this.paper, this.ink, this.faint] = ["paper", "ink", "faint"].map(colourOf);
     const pitch = $("map").clientHeight / ROWS;
     for (let row = 0; row < ROWS && this.from + row * rowBytes < strip.length; row++) {
       const [from, top] = [this.from + row * rowBytes, row * pitch];
@@ -130,9 +121,11 @@ class Explorer {
         pen.fillRect(left, top, 1, height);
         const fits = (text) => pen.measureText(text).width + 8 < width;
         const label = width > 20 && [`${bytes(size)} ${state}`, `${size}`].find(fits);
-        const absent = floor(this.strip.edges, start + 4 / scale) & 1;
-        pen.fillStyle = absent ? ink : usage === "free" ? "#000" : "#fff";
-        if (label) pen.fillText(label, left + 5, top + height / 2 + 1);
+        if (label) {
+          const middle = start + (5 + pen.measureText(label).width / 2) / scale;
+          pen.fillStyle = this.strip.isAbsent(middle) ? ink : usage === "free" ? "#000" : "#fff";
+          pen.fillText(label, left + 5, top + height / 2 + 1);
+        }
       }
       if (start <= this.selected && this.selected < start + size) {
         Object.assign(pen, { strokeStyle: ink, lineWidth: 2 });

@@ -6,16 +6,15 @@ function swatch(colour) {
 
 function summary() {
   const { warnings, lines, summary: { remarks, sizes } } = data;
-  const cells = (tag, ...texts) => texts.map((text) => el(tag, { class: "number" }, text));
   const share = ({ colour, bytes: size }) =>
     el("span", { style: `background: var(--${colour}); flex-grow: ${size}` });
   const line = ({ name, bytes: size, meaning, colour, role }) =>
     el("tr", { class: role },
       el("td", {}, swatch(colour), name),
-      cells("td", bytes(size)),
+      figures("td", bytes(size)),
       el("td", { class: "faint" }, meaning));
   const size = (blocks) =>
-    el("tr", {}, cells("td", number(blocks.size), number(blocks.count), bytes(blocks.bytes)));
+    el("tr", {}, figures("td", number(blocks.size), number(blocks.count), bytes(blocks.bytes)));
   return [
     warnings.map((text) => el("p", { class: "warning" }, `Warning: ${text}.`)),
     el("div", { id: "shares" }, lines.filter(({ role }) => role === "part").map(share)),
@@ -23,7 +22,7 @@ function summary() {
       el("table", { id: "lines" }, lines.map(line)),
       sizes.length > 0 && el("table", {},
         el("caption", {}, "The sizes that weigh most"),
-        el("tr", {}, cells("th", "usable bytes", "blocks", "total")),
+        el("tr", {}, figures("th", "usable bytes", "blocks", "total")),
         sizes.map(size))),
     remarks.map((text) => el("p", { class: "remark" }, text)),
   ];

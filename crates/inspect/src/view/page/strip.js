@@ -78,6 +78,10 @@ class Strip {
     return address >= this.bases[region] && position < end ? position : -1;
   }
 
+  isAbsent(position) {
+    return floor(this.edges, position) % 2 === 1;
+  }
+
   chunk(position) {
     const run = floor(this.starts, position);
     const size = this.sizes[run];

@@ -17,29 +17,26 @@ function timeline({ start, step, from, heap, resident }) {
     const part = (clientX - chart.getBoundingClientRect().left - left) / span();
     return start + length * Math.min(1, Math.max(0, part));
   };
-  const outline = (sizes) =>
-    sizes.map((size, index) => `V${y(size)}H${x(start + (index + 1) * step)}`).join("");
+  const outline = (sizes, first = 0) =>
+    sizes.slice(first).map((size, index) => `V${y(size)}H${x(start + (first + index + 1) * step)}`).join("");
+  // Resident memory is not zero before it is first read, but unknown.
+  const firstRead = resident.findIndex((size) => size > 0);
 
   let [chosen, anchor] = [from === null ? null : [Math.max(from, start), start + length], null];
   function draw() {
-    const sizeTick = 2 ** Math.ceil(Math.log2(Math.max(1, highest / 5)));
     const power = 10 ** Math.floor(Math.log10(length / 4));
     const timeTick = power * [5, 2, 1].find((times) => times * power <= length / 3.99);
-    const ticks = (first, last, tick) => {
-      const skipped = Math.ceil(first / tick);
-      return Array.from({ length: Math.floor(last / tick) - skipped + 1 }, (_, n) => (skipped + n) * tick);
-    };
     chart.replaceChildren();
     fill(chart, {}, [
-      ticks(0, highest, sizeTick).map((size) => [
-        svg("path", { class: "grid", d: `M${left} ${y(size)}h${span()}` }),
-        svg("text", { x: left - 8, y: y(size) + 4, "text-anchor": "end" }, bytes(size)),
-      ]),
-      ticks(start, start + length, timeTick).map((time) =>
+      sizeAxis(highest, y, left, span()),
+      multiples(timeTick, start, start + length).map((time) =>
         svg("text", { x: x(time), y: bottom + 17, "text-anchor": "middle" }, `${+time.toPrecision(6)} s`),
       ),
       svg("path", { class: "heap", d: `M${left} ${bottom}${outline(heap)}V${bottom}` }),
-      svg("path", { class: "resident", d: `M${left} ${bottom}${outline(resident)}` }),
+      firstRead >= 0 && svg("path", {
+        class: "resident",
+        d: `M${x(start + firstRead * step)} ${y(resident[firstRead])}${outline(resident, firstRead)}`,
+      }),
       chosen && svg("path", { class: "window", d: `M${x(chosen[0])} ${top}H${x(chosen[1])}V${bottom}H${x(chosen[0])}` }),
     ]);
   }
@@ -48,7 +45,8 @@ function timeline({ start, step, from, heap, resident }) {
     onpointermove(event) {
       const time = timeAt(event);
       const index = Math.min(heap.length - 1, Math.floor((time - start) / step));
-      reading.textContent = `At ${seconds(time)}: ${bytes(heap[index])} in use, ${bytes(resident[index])} resident. `;
+      const known = resident[index] > 0 ? `, ${bytes(resident[index])} resident` : "";
+      reading.textContent = `At ${seconds(time)}: ${bytes(heap[index])} in use${known}. `;
       if (!event.buttons) anchor = null;
       if (anchor === null) return;
       chosen = [Math.min(anchor, time), Math.max(anchor, time)];
@@ -56,8 +54,7 @@ function timeline({ start, step, from, heap, resident }) {
       draw();
     },
   }, []);
-  const key = (colour, text) => el("span", { class: "key", style: `--key: var(--${colour})` }, text);
-  document.body.append(chart, el("p", { class: "status" }, key("blue", "In use"), key("orange", "Resident"), reading, options));
+  document.body.append(chart, el("p", { class: "status" }, keyEntry("blue", "In use"), keyEntry("orange", "Resident"), reading, options));
   addEventListener("resize", draw);
   draw();
 }
@@ -145,8 +142,6 @@ function drawFlame() {
   flame.style.height = `${rows * ROW}px`;
   flame.replaceChildren(boxes);
 }
-
-const figures = (tag, ...texts) => texts.map((text) => el(tag, { class: "number" }, text));
 
 function drawSites() {
   const row = (line) =>
