@@ -36,13 +36,13 @@ pub fn file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -
     write(&mut out).and_then(|()| out.flush()).context(cannot_write(path))
 }
 
-/// Opens the file that the user has named for output. It refuses to empty a program or a core, as
-/// an option that has lost its value would have it do.
+/// Opens the file that the user has named for output. It refuses to empty a program, a script or a
+/// core, as an option that has lost its value would have it do.
 pub fn create(path: &Path) -> Result<File> {
     let mut magic = [0; ELFMAG.len()];
     if path.is_file()
         && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
-        && magic == ELFMAG
+        && (magic == ELFMAG || magic.starts_with(b"#!"))
     {
         let complaint =
             format!("{} is a program or a core, and would be overwritten", path.display());

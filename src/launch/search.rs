@@ -15,18 +15,28 @@ pub fn find(name: &OsStr) -> io::Result<PathBuf> {
     if name.as_encoded_bytes().contains(&b'/') {
         return executable(Path::new(name)).map(|()| name.into());
     }
-    let mut failure = io::Error::new(ErrorKind::NotFound, "not found in PATH");
+    let mut refusal = None;
     for folder in env::split_paths(&env::var_os("PATH").unwrap_or(DEFAULT_PATH.into())) {
         let folder = if folder.as_os_str().is_empty() { ".".into() } else { folder };
         let path = folder.join(name);
         if path.is_file() {
             match executable(&path) {
                 Ok(()) => return Ok(path),
-                Err(cause) => failure = io::Error::other(format!("{}: {cause}", path.display())),
+                Err(cause) => {
+                    refusal = Some(io::Error::other(format!("{}: {cause}", path.display())))
+                }
             }
         }
     }
-    Err(failure)
+    Err(refusal.unwrap_or_else(|| not_found(name)))
+}
+
+fn not_found(name: &OsStr) -> io::Error {
+    let mut message = String::from("not found in PATH");
+    if executable(Path::new(name)).is_ok() {
+        message += &format!("; the one in this folder is {:?}", Path::new(".").join(name));
+    }
+    io::Error::new(ErrorKind::NotFound, message)
 }
 
 /// Fails unless the kernel would let this user execute `path`.

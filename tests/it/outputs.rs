@@ -7,9 +7,13 @@ use crate::support::{Run, clearheap, compile, executable, scratch};
 /// As in `clearheap record -o ./compiler ./input`, where the name of the trace was forgotten.
 #[test]
 fn no_command_empties_a_program() {
-    let bytes = fs::read(compile("link/fresh_byte.c", &[])).unwrap();
+    assert_spared(&fs::read(compile("link/fresh_byte.c", &[])).unwrap());
+    assert_spared(b"#!/bin/sh\nexec \"$@\"\n");
+}
+
+fn assert_spared(bytes: &[u8]) {
     let folder = scratch();
-    let program = executable(folder.path(), "program", &bytes);
+    let program = executable(folder.path(), "program", bytes);
     for option in ["explain --output", "explain --html", "record --output", "check --sarif"] {
         let (command, option) = option.split_once(' ').unwrap();
         let option = format!("{option}={}", program.display());

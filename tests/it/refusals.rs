@@ -45,6 +45,10 @@ fn a_missing_program_is_127() {
     assert_refused(&mut clearheap_run("no-such-program"), 127, r#""no-such-program": not found"#);
     assert_refused(&mut clearheap_run("./no/such"), 127, r#""./no/such": no such file"#);
     assert_refused(&mut clearheap_run(""), 127, r#""": not found"#);
+
+    let folder = scratch();
+    executable(folder.path(), "just-built", "#!/bin/sh\n");
+    assert_refused(clearheap_run("just-built").current_dir(&folder), 127, r#"is "./just-built""#);
 }
 
 #[test]
