@@ -3,19 +3,17 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
 
 use crate::support::{Finished, Run, clearheap, compile, have, scratch};
 
-const TRANSLATES: bool = cfg!(target_arch = "x86_64");
-
 /// How often each kind is found on each line. A crash is its signal, on line 0.
 type Findings = BTreeMap<(String, u64), u64>;
 
-fn build(name: &str, flags: &[&str]) -> std::path::PathBuf {
+fn build(name: &str, flags: &[&str]) -> PathBuf {
     let usual = ["-g", "-O2", "-w", "-fno-builtin", "-U_FORTIFY_SOURCE"];
     compile(&format!("checker/{name}"), &[&usual, flags].concat())
 }
@@ -38,7 +36,7 @@ fn check(finish: impl FnOnce(&mut Command) -> &mut Command) -> (Finished, Value)
 }
 
 fn items(array: &Value) -> &[Value] {
-    array.as_array().map_or(&[], Vec::as_slice)
+    array.as_array().expect("an array")
 }
 
 fn assert_as_expected(file: &str, (finished, verdict): &(Finished, Value)) {
@@ -162,7 +160,7 @@ fn translated_instructions_do_what_native_ones_do() {
 
 #[test]
 fn a_real_jit_stays_checked_and_raises_no_alarm() {
-    if TRANSLATES && have("node") {
+    if cfg!(target_arch = "x86_64") && have("node") {
         let script =
             "let sum = 0; for (let i = 0; i < 3e6; i++) sum += [i, 1].length; console.log(sum)";
         let (finished, verdict) =

@@ -169,15 +169,7 @@ fn calls_inside_libraries_are_marked_and_keep_their_place_in_the_output() {
 
 #[test]
 fn a_rust_programs_calls_lead_to_its_own_lines() {
-    let folder = scratch();
-    let built = folder.path().join("vector");
-    Command::new("rustc")
-        .arg("-g")
-        .arg(source("explain/vector.rs"))
-        .arg("-o")
-        .arg(&built)
-        .run()
-        .success();
+    let built = compile("explain/vector.rs", &["-g"]);
     Text::of(command(&[], &built).run().success()).has(&[
         "inside Rust's runtime",
         "vector.rs:5 in vector::main, through alloc::vec::Vec::push",

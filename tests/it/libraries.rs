@@ -64,14 +64,10 @@ fn the_static_library_links_into_c_and_cpp() {
 
 #[test]
 fn the_static_library_links_into_rust() {
-    let folder = scratch();
-    let program = folder.path().join("program");
+    let folder = Path::new(STATIC_LIBRARY).parent().unwrap().to_str().unwrap();
     for mode in ["-Ctarget-feature=-crt-static", "-Ctarget-feature=+crt-static"] {
-        let mut rustc = Command::new("rustc");
-        rustc.arg(source("link/fresh_byte.rs")).arg("-o").arg(&program).arg(mode);
-        rustc.args(["-lstatic=clearheap", "-L"]).arg(Path::new(STATIC_LIBRARY).parent().unwrap());
-        rustc.run().success();
-        assert_uses_clearheap(&mut Command::new(&program));
+        let program = compile("link/fresh_byte.rs", &[mode, "-lstatic=clearheap", "-L", folder]);
+        assert_uses_clearheap(&mut Command::new(program));
     }
 }
 

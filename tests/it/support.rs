@@ -84,7 +84,7 @@ pub fn source(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs").join(name)
 }
 
-/// Compiles the C or C++ file `tests/programs/NAME`, with `flags` after it.
+/// Compiles the C, C++ or Rust file `tests/programs/NAME`, with `flags` after it.
 ///
 /// The result is shared by all tests that ask for the same. Each test process builds it anew,
 /// so it is never older than a header or a library that it was built from.
@@ -99,7 +99,11 @@ pub fn compile(name: &str, flags: &[&str]) -> PathBuf {
 
     let built = BUILT.lock().unwrap().entry(program.clone()).or_default().clone();
     built.get_or_init(|| {
-        let compiler = if name.ends_with(".c") { "cc" } else { "c++" };
+        let compiler = match name.rsplit('.').next() {
+            Some("c") => "cc",
+            Some("rs") => "rustc",
+            _ => "c++",
+        };
         let scratch = scratch();
         let fresh = scratch.path().join("program");
         Command::new(compiler).arg(&source).arg("-o").arg(&fresh).args(flags).run().success();
@@ -138,7 +142,8 @@ pub fn skip(what: &str) -> bool {
     say_skipped(what)
 }
 
-fn say_skipped(what: &str) -> bool {
+/// The same, for what CI too may lack.
+pub fn say_skipped(what: &str) -> bool {
     let thread = thread::current();
     // The harness would capture `eprintln!`, and hide it when the test passes.
     let _ = writeln!(io::stderr(), "skipped {}: needs {what}", thread.name().unwrap_or("a test"));

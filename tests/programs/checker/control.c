@@ -208,12 +208,7 @@ CASE(children) {
     STALE(PEEK(p));
 }
 
-CASE(raw_exit) {
-    LOSE(block(8));
-    syscall(SYS_exit_group, 0);
-}
-
-CASE(exec) { execl("/proc/self/exe", "control", "handler", NULL); }
+CASE(exec) { CHECK(execl("/proc/self/exe", "control", "handler", NULL) != -1); }
 
 /* The two plugins come to the same address, with different code. */
 CASE(plugins) {

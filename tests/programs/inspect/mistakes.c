@@ -52,7 +52,7 @@ static char *make(const char *mistake) {
     memset(block + sizeof(void *), 0, sizeof(void *));
     free(block);
   } else {
-    block = free_many(2000);
+    exit(2);
   }
   return block;
 }

@@ -1,8 +1,6 @@
 // Two mallocs and a free, for a debugger to stop after.
 #include <stdlib.h>
 
-int counter = 7;
-
 void checkpoint(void) {}
 
 int main(void) {
