@@ -66,7 +66,7 @@ pub struct Args {
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "all")]
     #[arg(value_parser = ["all"], value_name = "all", hide_possible_values = true)]
     gen_suppressions: Option<String>,
-    /// Show every leak and every frame
+    /// Show every leak and every frame, and each bad access inside a library
     #[arg(long)]
     full: bool,
     /// Tell only what fails, and what went unchecked
@@ -158,6 +158,8 @@ impl Args {
             forgives_held: true,
             fault_context: FAULT_CONTEXT,
             leak_context: usize::MAX,
+            // Each access needs a suppression of its own.
+            joins_calls: !self.full && self.gen_suppressions.is_none(),
             // Suppressions may name inlined calls.
             skims_glibc: !self.full
                 && self.suppressions.is_empty()

@@ -97,6 +97,7 @@ fn policy(settings: &mut Settings) -> Result<Policy> {
         allows_mismatches: !settings.shows_mismatches,
         fault_context: FAULT_CONTEXT.min(settings.format.callers),
         leak_context: settings.leak_context.min(settings.format.callers),
+        joins_calls: false,
         shows_start: settings.shows_start,
         skims_glibc: false,
         skip: mem::take(&mut settings.skip),

@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 
 use super::{build, check, marked, mistakes};
-use crate::support::{Run, clearheap, compile, have, scratch, source};
+use crate::support::{Run, clearheap, compile, say_skipped, scratch};
 
 #[test]
 fn a_clean_program_keeps_its_output_and_status_and_is_told_what_was_checked() {
@@ -60,6 +60,38 @@ fn each_fault_has_its_name_and_its_sentence() {
 fn a_repeated_fault_is_told_once_with_its_count() {
     let run = check("", "stale_writes").code(23).stderr_has(", 3 times");
     assert_eq!(run.stderr.matches("8 bytes into a freed block of 32 bytes").count(), 1, "{run}");
+}
+
+#[test]
+fn one_call_of_a_library_is_one_fault_unless_each_access_is_asked_for() {
+    let told = |flags| {
+        let report = check(flags, "closed_file").code(23).stderr;
+        report.matches("use-after-free: read").count()
+    };
+    assert_eq!(told(""), 2);
+    assert!(told("--full") > 2 && told("--gen-suppressions") == told("--full"));
+}
+
+#[test]
+fn a_recursion_leaves_room_for_its_caller() {
+    let run = check("", "lost_deep").code(23).stderr_has("… 29 frames more of this recursion");
+    run.stderr_has("in lost_deep()");
+    check("--full", "lost_deep").stderr_lacks("recursion");
+}
+
+#[test]
+fn without_debug_information_the_programs_own_frames_still_stand_out() {
+    let checked = |name, flags: &[&str], case| {
+        let run = clearheap().arg("check").arg(compile(name, flags)).arg(case).run();
+        run.code(23).stderr_has("no lines:    build with -g")
+    };
+    checked("verdict/mistakes.cpp", &["-w", "-std=c++17", "-pthread"], "lost_map")
+        .stderr_has(" frames in libraries\n    in std::map<")
+        .stderr_has("in lost_map()");
+    checked("verdict/allocator.rs", &["-Awarnings"], "")
+        .stderr_has("in allocator::main")
+        .stderr_lacks("lang_start");
+    check("", "lost").stderr_lacks("no lines");
 }
 
 #[test]
@@ -127,16 +159,9 @@ fn a_program_that_was_not_checked_to_its_end_is_never_called_clean() {
 
 #[test]
 fn a_rust_program_is_checked_only_if_its_allocator_calls_malloc() {
-    if !have("rustc") {
-        return;
-    }
-    let folder = scratch();
     let checked = |flags: &[&str]| {
-        let program = folder.path().join("program");
-        let mut rustc = Command::new("rustc");
-        rustc.arg(source("verdict/allocator.rs")).args(["-Awarnings", "-g"]).args(flags);
-        rustc.arg("-o").arg(&program).run().success();
-        clearheap().arg("check").arg(&program).run()
+        let program = compile("verdict/allocator.rs", &[&["-Awarnings", "-g"], flags].concat());
+        clearheap().arg("check").arg(program).run()
     };
     checked(&[])
         .code(23)
@@ -148,10 +173,10 @@ fn a_rust_program_is_checked_only_if_its_allocator_calls_malloc() {
 
 #[test]
 fn a_program_has_the_same_addresses_in_every_run() {
-    // Some containers forbid it.
-    if Command::new("setarch").args(["-R", "true"]).run().status.success() {
-        let addresses = |flags| check(flags, "say_addresses").success().stdout;
-        assert_eq!(addresses(""), addresses(""));
+    let may_fix = Command::new("setarch").args(["-R", "true"]).run().status.success();
+    if may_fix || say_skipped("a sandbox that allows fixed addresses") {
+        let addresses = || check("", "say_addresses").success().stdout;
+        assert_eq!(addresses(), addresses());
     }
 }
 

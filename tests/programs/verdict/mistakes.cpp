@@ -1,6 +1,7 @@
 /* One mistake of each kind. Tests find a line by the comment on it. */
 #include <cstdlib>
 #include <fcntl.h>
+#include <map>
 #include <pthread.h>
 #include <signal.h>
 
@@ -78,6 +79,23 @@ CASE(lost_chain) {
     void **head = opaque((void **)malloc(16));
     *head = opaque(strdup("tail"));
     opaque(head);
+}
+
+static void descend(int depth) {
+    if (depth > 0) descend(depth - 1);
+    else opaque(malloc(1));
+    opaque(depth);
+}
+
+CASE(lost_deep) { descend(30); }
+
+CASE(lost_map) { (*opaque(new std::map<int, int>))[1] = 2; }
+
+CASE(closed_file) {
+    FILE *file = fopen("/dev/null", "r");
+    fclose(opaque(file));
+    opaque(fileno(file));
+    opaque(fgetc(file));
 }
 
 CASE(interior) { kept = opaque((char *)calloc(1, 30) + 3); opaque(&kept); }

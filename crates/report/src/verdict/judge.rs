@@ -10,7 +10,7 @@ use clearheap_wire::{Message, Timestamp};
 
 use super::LeakKinds;
 use super::children::Children;
-use super::code::{Loaded, Namer};
+use super::code::{Frame, Loaded, Namer, Stack};
 use super::leaks::Scans;
 use super::model::{
     Block, Crash, Ending, Event, Fault, Gap, Outcome, Process, Scan, Unreached, Verdict,
@@ -35,6 +35,9 @@ pub struct Policy {
     pub fault_context: usize,
     /// Likewise for leaks.
     pub leak_context: usize,
+    /// Whether a fault's context starts outside the runtime. One call of `fgetc` on a closed file
+    /// makes a dozen bad reads, and is one mistake.
+    pub joins_calls: bool,
     /// Whether stacks go on below `main`.
     pub shows_start: bool,
     /// Whether to go without glibc's lines and inlined calls. Where its debug package is installed,
@@ -68,6 +71,12 @@ impl Policy {
         } else {
             Listing::Lost
         }
+    }
+
+    /// The frames that tell a fault from others of its kind.
+    fn context(&self, stack: &Stack) -> Vec<Frame> {
+        let stack = if self.joins_calls { &stack.outside_runtime() } else { stack };
+        stack.innermost(self.fault_context).into()
     }
 }
 
@@ -114,7 +123,7 @@ pub struct Hearing {
     loaded: Loaded,
     /// By the checker's number: what became of the fault, and how often it has been counted.
     faults: HashMap<u32, (Ruling, u64)>,
-    distinct: HashMap<(FaultKind, Action, String, Vec<check::Frame>), usize>,
+    distinct: HashMap<(FaultKind, Action, Vec<Frame>), usize>,
     scans: Scans,
 }
 
@@ -206,10 +215,7 @@ impl<R: Reporter> Judge<R> {
                     process.suppressed.by(origin).findings += 1;
                     Ruling::Suppressed(origin.clone())
                 } else {
-                    let depth =
-                        policy.fault_context - usize::from(fault.event.stack.entry().is_some());
-                    let context = seen.event.stack.iter().copied().take(depth).collect();
-                    let key = (seen.kind, seen.action, seen.function.into(), context);
+                    let key = (seen.kind, seen.action, policy.context(&fault.event.stack));
                     let place = *hearing.distinct.entry(key).or_insert(process.faults.len());
                     if place == process.faults.len() {
                         fault.block =

@@ -2,6 +2,7 @@
 
 mod global_allocator;
 mod namer;
+mod owner;
 mod table;
 
 use std::path::Path;
@@ -18,7 +19,7 @@ pub const BELOW_MAIN: &str = "(below main)";
 pub struct Stack(pub Vec<Frame>);
 
 /// A call, in one process.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Frame {
     /// 0 for a [`Role::Entry`].
     pub address: u64,

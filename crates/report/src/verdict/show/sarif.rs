@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::coverage::Coverage;
-use super::source::{Sources, own_file};
+use super::source::Sources;
 use super::words;
 use crate::verdict::code::Code;
 use crate::verdict::model::{Event, Fault, Leak, Outcome, Process, Verdict};
@@ -128,7 +128,7 @@ fn result(finding: &Finding, process: &Process, sources: &Sources) -> Value {
 /// The innermost frame in the working folder, or else the next best. Services refuse a result that
 /// names no file.
 fn culprit(event: &Event, process: &Process, sources: &Sources) -> Value {
-    let remoteness = |code: &&Code| match own_file(code) {
+    let remoteness = |code: &&Code| match code.own_file() {
         Some(file) if sources.shorten(file).is_relative() => 0,
         Some(_) => 1,
         None if code.module.is_some() => 2,

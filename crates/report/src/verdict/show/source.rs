@@ -2,17 +2,12 @@
 
 use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
-use std::rc::Rc;
 use std::time::SystemTime;
 use std::{env, fs};
 
 use clearheap_text::printable;
 
 use crate::verdict::code::Code;
-
-/// Code under these is a compiler's or a library's, even where its source is installed.
-const FOREIGN_FOLDERS: [&str; 6] =
-    ["/usr/include/", "/usr/lib/", "/rustc/", "/rust/deps/", "/.rustup/", "/.cargo/registry/"];
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 const MAX_LINE_CHARACTERS: usize = 120;
@@ -34,16 +29,6 @@ pub struct Line {
     /// Whether the file is newer than the program, so that it may be another line by now. It is
     /// said once for each file.
     pub is_doubtful: bool,
-}
-
-/// The source file of `code`, if the user wrote it.
-pub fn own_file(code: &Code) -> Option<&str> {
-    // Distributions build with relative paths.
-    let is_system = |(module, _): &(Rc<Path>, u64)| {
-        ["/usr/lib", "/usr/lib64", "/lib", "/lib64"].iter().any(|folder| module.starts_with(folder))
-    };
-    let file = code.file.as_deref().filter(|_| !code.module.as_ref().is_some_and(is_system))?;
-    FOREIGN_FOLDERS.iter().all(|folder| !file.contains(folder)).then_some(file)
 }
 
 impl Sources {
@@ -70,7 +55,7 @@ impl Sources {
     }
 
     pub fn line(&mut self, code: &Code) -> Option<Line> {
-        let file = own_file(code)?;
+        let file = code.own_file()?;
         let source = self.files.entry(file.into()).or_insert_with(|| read(file)).as_mut()?;
         let line = source.lines.get(code.line?.checked_sub(1)? as usize)?.trim().replace('\t', " ");
         let text = match line.char_indices().nth(MAX_LINE_CHARACTERS) {

@@ -12,51 +12,61 @@ use std::fmt::{self, Write};
 
 use clearheap_text::{BOLD, DIM, count, printable};
 
-use super::source::{Sources, own_file};
+use super::source::Sources;
 use crate::verdict::code::{BELOW_MAIN, Code, Frame, Stack};
 
 /// The most frames of a brief stack.
 const BRIEF_FRAMES: usize = 10;
 /// Longer names lose their template arguments in a brief stack.
 const BRIEF_NAME: usize = 70;
+/// Rust's runtime calls `main`, and the closure of each thread, through this function.
+const RUST_START: &str = "__rust_begin_short_backtrace";
 
 pub fn write(out: &mut String, stack: &Stack, sources: &mut Sources, is_full: bool) -> fmt::Result {
-    let is_own = |frame: &Frame| own_file(&frame.code).is_some();
-    let mut frames = stack.callers();
-    let last_own = frames.iter().rposition(is_own).filter(|_| !is_full);
-    if let Some(last) = last_own {
-        // What started the thread tells nothing. Rust's `main` has no source, like libc's code.
-        frames = &frames[..=last];
-    } else if let [callers @ .., _, last] = frames
-        && !is_full
-        && last.code.function.as_deref() == Some(BELOW_MAIN)
-    {
-        frames = &frames[..=callers.len()];
-    }
+    let is_own = stack.own_frames();
+    let frames = if is_full { stack.callers() } else { without_start(stack.callers(), is_own) };
     if frames.is_empty() {
         return writeln!(out, "    {DIM}(no stack){DIM:#}");
     }
 
     let (mut room, mut left) = (if is_full { usize::MAX } else { BRIEF_FRAMES }, frames.len());
-    let mut has_line = false;
+    let hides_libraries = !is_full && frames.iter().any(is_own);
+    let mut has_culprit = false;
     for mut run in frames.chunk_by(|a, b| is_own(a) == is_own(b)) {
         // The last of a library's frames is the function that the user called.
-        if last_own.is_some() && !is_own(&run[0]) && run.len() > 3 && room > 0 {
+        if hides_libraries && !is_own(&run[0]) && run.len() > 3 && room > 0 {
             let hidden = run.split_off(..run.len() - 1).unwrap_or_default().len();
             writeln!(out, "    {DIM}… {} in libraries{DIM:#}", count(hidden as u64, "frame"))?;
             left -= hidden;
         }
-        for frame in run.iter().take(room) {
-            let is_culprit = !has_line && is_own(frame);
-            write_frame(out, frame, sources, is_culprit, is_full)?;
-            has_line |= is_culprit;
-            (room, left) = (room - 1, left - 1);
+        for recursion in run.chunk_by(|a, b| !is_full && a == b).take(room) {
+            let is_culprit = !has_culprit && is_own(&recursion[0]);
+            write_frame(out, &recursion[0], sources, is_culprit, is_full)?;
+            if let more @ 1.. = recursion.len() as u64 - 1 {
+                writeln!(out, "    {DIM}… {} more of this recursion{DIM:#}", count(more, "frame"))?;
+            }
+            has_culprit |= is_culprit;
+            (room, left) = (room - 1, left - recursion.len());
         }
     }
     if left > 0 {
         writeln!(out, "    {DIM}… {} more{DIM:#}", count(left as u64, "frame"))?;
     }
     Ok(())
+}
+
+/// What started the thread tells nothing.
+fn without_start(frames: &[Frame], is_own: fn(&Frame) -> bool) -> &[Frame] {
+    let is_in = |frame: &Frame, name: &str| {
+        frame.code.function.as_deref().is_some_and(|function| function.contains(name))
+    };
+    // A Rust program's outermost `main` is the compiler's.
+    let start = frames.iter().position(|frame| is_in(frame, RUST_START)).unwrap_or(frames.len());
+    match (frames[..start].iter().rposition(is_own), frames) {
+        (Some(last), _) => &frames[..=last],
+        (None, [_, .., last]) if is_in(last, BELOW_MAIN) => &frames[..frames.len() - 1],
+        (None, _) => frames,
+    }
 }
 
 fn write_frame(
@@ -88,7 +98,7 @@ fn write_frame(
 }
 
 fn place(code: &Code, sources: &Sources) -> Option<String> {
-    let own = own_file(code).map(|file| sources.shorten(file).display().to_string());
+    let own = code.own_file().map(|file| sources.shorten(file).display().to_string());
     match (own.as_deref().or(code.file_name()), code.line) {
         (Some(file), Some(line)) => Some(format!("{file}:{line}")),
         (Some(file), None) => Some(file.into()),

@@ -9,9 +9,9 @@ use clearheap_text::{DIM, Number, count, printable};
 use clearheap_wire::check::{Amount, LeakKind};
 
 use super::coverage::Coverage;
-use super::source::own_file;
 use super::terminal::{RED, YELLOW};
 use super::words;
+use crate::verdict::code::{Frame, Stack};
 use crate::verdict::kinds;
 use crate::verdict::model::{Fault, Gap, Outcome, Process, Scan, Verdict, sum};
 
@@ -19,6 +19,8 @@ const GREEN: Style = AnsiColor::Green.on_default().bold();
 
 /// The most faults whose repetitions are told one by one.
 const MAX_REPEATED: usize = 10;
+
+const NO_LINES: &str = "build with -g (cargo: debug = true), and do not strip, to see the source";
 
 /// Whether it would say no more than that a thorough check found nothing.
 pub fn is_dull(verdict: &Verdict) -> bool {
@@ -48,7 +50,20 @@ pub fn write(out: &mut String, verdict: &Verdict) -> fmt::Result {
         row("checked:", &format!("{} ({})", coverage.checked.join(", "), extent(verdict)))?;
         row("not checked:", &coverage.unchecked.join(", "))?;
     }
-    coverage.gaps.iter().try_for_each(|gap| row("gap:", gap))
+    coverage.gaps.iter().try_for_each(|gap| row("gap:", gap))?;
+    row("no lines:", if lacks_lines(verdict) { NO_LINES } else { "" })
+}
+
+/// Whether debug information would tell more: the findings have the program's frames, but no source.
+fn lacks_lines(verdict: &Verdict) -> bool {
+    let stacks = Vec::from_iter(verdict.processes.iter().flat_map(|process| {
+        let faults = process.faults.iter().map(|fault| &fault.event.stack);
+        let crash = process.crash.iter().filter(|it| it.is_failure()).map(|it| &it.event.stack);
+        faults.chain(crash).chain(process.leaks().iter().map(|leak| &leak.allocated.stack))
+    }));
+    let is_bare = |Frame { code, .. }: &Frame| code.module.is_some() && !code.is_runtime();
+    !stacks.iter().copied().any(Stack::has_own_file)
+        && stacks.iter().any(|stack| stack.0.iter().any(is_bare))
 }
 
 /// The line that ends a scan on demand.
@@ -118,13 +133,14 @@ fn amounts(kinds: [Amount; 4], wanted: &[LeakKind]) -> Vec<String> {
 }
 
 fn repetition(fault: &Fault) -> String {
-    let mut codes = fault.event.stack.callers().iter().map(|frame| &frame.code);
-    let place = match codes.clone().find(|code| own_file(code).is_some()) {
-        Some(code) => {
-            code.file_name().zip(code.line).map(|(file, line)| format!(" at {file}:{line}"))
+    let (stack, callers) = (&fault.event.stack, fault.event.stack.callers());
+    let own = callers.iter().position(stack.own_frames()).unwrap_or(0);
+    let place = callers[own..].iter().find_map(|Frame { code, .. }| {
+        match (code.own_file().and(code.file_name()), code.line) {
+            (Some(file), Some(line)) => Some(format!(" at {file}:{line}")),
+            _ => code.bare_name().map(|function| format!(" in {function}")),
         }
-        None => codes.find_map(|code| code.bare_name()).map(|function| format!(" in {function}")),
-    };
+    });
     let (name, place) = (words::fault_name(fault.kind), place.unwrap_or_default());
     printable(format!("the {name}{place}, {} times", Number(fault.count)).as_bytes())
 }

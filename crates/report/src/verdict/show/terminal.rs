@@ -9,7 +9,7 @@ use anstyle::{AnsiColor, Style};
 use clearheap_text::{BOLD, DIM, count, printable};
 use clearheap_wire::check::{LeakKind, Occasion};
 
-use super::source::{Sources, own_file};
+use super::source::Sources;
 use super::{stack, summary, words};
 use crate::verdict::code::{Code, Role, Stack};
 use crate::verdict::model::{Crash, Event, Fault, Leak, Process, Scan, Verdict, sum};
@@ -128,7 +128,7 @@ struct Told<'a> {
 
 /// Deep enough to get to the user's own code, or it would hide every use of the same container.
 fn proposed_depth(stack: &Stack) -> usize {
-    let library = stack.0.iter().position(|frame| own_file(&frame.code).is_some()).unwrap_or(0);
+    let library = stack.0.iter().position(stack.own_frames()).unwrap_or(0);
     let calls = stack.0[..library].iter().filter(|frame| frame.code.role != Role::Inlined);
     PROPOSED_FRAMES.max(calls.count() + 1)
 }
