@@ -17,8 +17,19 @@ pub enum Linkage<'a> {
     Static,
     Dynamic {
         loader: &'a Path,
-        own_malloc: bool,
+        rival: Option<Rival>,
     },
+}
+
+/// Another malloc that a program brings along.
+#[derive(Clone, Copy)]
+pub enum Rival {
+    /// A program's own symbols come before those of every preloaded library.
+    Own,
+    /// Its runtime ends the program if another library is loaded first.
+    AddressSanitizer,
+    /// By its name. It loses its malloc to ours, and may crash for that.
+    OtherSanitizer(&'static str),
 }
 
 /// How `program`, the contents of `path`, stands to `library`.
@@ -46,17 +57,23 @@ pub fn linkage<'a>(path: &'a Path, program: &'a [u8], library: &[u8]) -> Result<
         return Ok(Linkage::Foreign("it is built for musl, not for glibc".into()));
     }
     // The kernel and the loader need no section headers, so a file without sound ones still runs.
-    Ok(Linkage::Dynamic { loader, own_malloc: exports_malloc(header, program).unwrap_or(false) })
+    Ok(Linkage::Dynamic { loader, rival: rival(header, program).unwrap_or(None) })
 }
 
 fn is_named(path: &Path, start: &str) -> bool {
     path.file_name().is_some_and(|name| name.as_bytes().starts_with(start.as_bytes()))
 }
 
-/// A program's own symbols come before those of every preloaded library.
-fn exports_malloc(header: &Header, program: &[u8]) -> Result<bool> {
+fn rival(header: &Header, program: &[u8]) -> Result<Option<Rival>> {
     let endian = header.endian()?;
     let symbols = header.sections(endian, program)?.symbols(endian, program, SHT_DYNSYM)?;
-    let mut defined = symbols.iter().filter(|symbol| !symbol.is_undefined(endian));
-    Ok(defined.any(|symbol| symbols.symbol_name(endian, symbol) == Ok(b"malloc")))
+    Ok(symbols.iter().find_map(|symbol| match symbols.symbol_name(endian, symbol).ok()? {
+        name if !symbol.is_undefined(endian) => (name == b"malloc").then_some(Rival::Own),
+        // It only asks whether there is a sanitizer.
+        _ if symbol.is_weak() => None,
+        b"__asan_init" => Some(Rival::AddressSanitizer),
+        b"__tsan_init" => Some(Rival::OtherSanitizer("ThreadSanitizer")),
+        b"__lsan_init" => Some(Rival::OtherSanitizer("LeakSanitizer")),
+        _ => None,
+    }))
 }

@@ -11,7 +11,7 @@ use std::{io, iter, mem};
 use memmap2::Mmap;
 use object::elf::ELFMAG;
 
-use super::elf::{self, Linkage};
+use super::elf::{self, Linkage, Rival};
 use super::script::{self, Env, Shebang};
 use super::{privilege, search, start_error};
 use crate::embedded::Library;
@@ -122,18 +122,29 @@ impl Program {
             Linkage::Static => Err(self.refuse(
                 "it is statically linked; link it with the library of `clearheap lib --static`",
             )),
-            Linkage::Dynamic { loader, own_malloc } => {
+            Linkage::Dynamic { loader, rival } => {
                 if !loader.exists() {
                     let cause = format!("its loader, {}, is missing", shown(loader));
                     return Err(self.cannot_start(io::Error::new(io::ErrorKind::NotFound, cause)));
                 }
-                if own_malloc {
-                    let subject = &self.subject;
-                    output::warning(format!("{subject} defines its own malloc, and will use that"));
-                }
-                Ok(())
+                rival.map_or(Ok(()), |rival| self.tell_of(rival))
             }
         }
+    }
+
+    fn tell_of(&self, rival: Rival) -> Result<()> {
+        const REMEDY: &str = "build it without -fsanitize";
+        let subject = &self.subject;
+        output::warning(match rival {
+            Rival::Own => format!("{subject} defines its own malloc, and will use that"),
+            Rival::OtherSanitizer(name) => {
+                format!("{subject} has {name}, which does not work on another malloc; {REMEDY}")
+            }
+            Rival::AddressSanitizer => {
+                return Err(self.refuse(format!("AddressSanitizer insists on its own; {REMEDY}")));
+            }
+        });
+        Ok(())
     }
 
     fn cannot_start(&self, cause: io::Error) -> Error {

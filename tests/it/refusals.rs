@@ -139,6 +139,20 @@ fn a_program_with_its_own_malloc_runs_with_a_warning() {
 }
 
 #[test]
+fn a_sanitizer_is_named() {
+    let mut checked = clearheap_run(compile("link/fresh_byte.c", &["-fsanitize=address"]));
+    assert_refused(&mut checked, 125, "AddressSanitizer insists on its own");
+    for (flag, name) in [("-fsanitize=thread", "Thread"), ("-fsanitize=leak", "Leak")] {
+        let finished = clearheap_run(compile("link/fresh_byte.c", &[flag])).run();
+        finished.stderr_has(&format!("has {name}Sanitizer"));
+    }
+    assert_uses_clearheap(&mut clearheap_run(compile(
+        "link/fresh_byte.c",
+        &["-fsanitize=undefined"],
+    )));
+}
+
+#[test]
 fn setuid_and_setgid_are_refused_when_they_change_an_id() {
     if !have_root() {
         return;
