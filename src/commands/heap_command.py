@@ -98,7 +98,7 @@ def locate(inferior: gdb.Inferior) -> tuple[list[str], bytes]:
         if core := re.search(r"`(.*)',\s+file type", files):
             return [os.path.abspath(core[1])], b""
     if kind is None:
-        raise gdb.GdbError("The program is not running, so it has no heap.")
+        raise gdb.GdbError("The program is not running. Use `run`, or `core FILE`.")
     raise gdb.GdbError(f"`heap` needs a local process or a core, not a {kind} target.")
 
 
