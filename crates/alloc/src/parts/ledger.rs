@@ -11,6 +11,7 @@
 //!
 //! The figures steer, and nothing depends on them being exact, so races here are harmless.
 
+use core::mem::replace;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicIsize, AtomicUsize};
 
@@ -47,6 +48,8 @@ pub(crate) struct Account {
     posted: Balance,
     /// The least that has been idle since the last decay.
     low_water: isize,
+    /// The most.
+    high_water: isize,
     /// How often its step has doubled since then.
     doublings: u8,
     /// Whether its last posting added idle bytes.
@@ -58,15 +61,19 @@ impl Account {
         Self {
             posted: Balance { used: 0, idle: 0, resident: 0 },
             low_water: 0,
+            high_water: 0,
             doublings: 0,
             was_freeing: false,
         }
     }
 
     /// The bytes that have lain idle since the last call, given those that are `idle` now.
+    /// An account that has swung back and forth keeps one swing more, for its next peak.
     pub fn take_unused(&mut self, idle: usize) -> usize {
-        self.doublings = 0;
-        core::mem::replace(&mut self.low_water, idle as isize).min(idle as isize) as usize
+        let low = replace(&mut self.low_water, idle as isize).min(idle as isize);
+        let swing = replace(&mut self.high_water, idle as isize) - low;
+        let has_swung = replace(&mut self.doublings, 0) == MAX_DOUBLINGS;
+        (low - if has_swung { swing.clamp(0, low) } else { 0 }) as usize
     }
 }
 
@@ -175,10 +182,11 @@ impl Ledger {
             if moved <= STEP << account.doublings {
                 return None;
             }
-            let has_turned = core::mem::replace(&mut account.was_freeing, idle > 0) != (idle > 0);
+            let has_turned = replace(&mut account.was_freeing, idle > 0) != (idle > 0);
             account.doublings = (account.doublings + u8::from(has_turned)).min(MAX_DOUBLINGS);
         }
         account.posted = now;
+        account.high_water = account.high_water.max(now.idle);
         Some(Balance { used, idle, resident })
     }
 
@@ -190,7 +198,7 @@ impl Ledger {
         if used > self.peak_used() {
             self.peak_used.fetch_max(used, Relaxed);
         }
-        self.note_churn(change);
+        self.note_churn(change, used);
         let is_growing = fixed_bound.is_none() && change.used > 0 && change.resident > 0;
         let target = match fixed_bound {
             Some(bound) => (change.idle > 0 && idle > bound).then_some(0),
@@ -204,12 +212,15 @@ impl Ledger {
         }
     }
 
-    fn note_churn(&self, change: Balance) {
+    fn note_churn(&self, change: Balance, used: usize) {
         let (old, bytes) = (self.patience.get(), change.idle.unsigned_abs());
         if change.idle > 0 {
             self.patience.set(old.saturating_sub(bytes));
         } else if change.used > 0 {
-            self.patience.set((old + REUSE_WEIGHT * bytes.min(MIN_BOUND)).min(2 * MIN_BOUND));
+            let at_once = (old + REUSE_WEIGHT * bytes.min(MIN_BOUND)).min(2 * MIN_BOUND);
+            // The troughs of a larger heap are deeper, but only long churn earns that much.
+            let in_time = (old + bytes + bytes / 8).min(used - used / 4).min(MAX_SLACK);
+            self.patience.set(at_once.max(in_time));
         }
     }
 
@@ -245,7 +256,7 @@ impl Ledger {
         }
         // The peak still creeps up, so a heap that does need the room soon stops paying for it.
         let purge = growth.max(GROWTH_PURGE).min(spare);
-        self.peak.set((self.peak.get() + purge / 8).max(resident.saturating_sub(purge)));
+        self.peak.set((self.peak.get() + purge / 4).max(resident.saturating_sub(purge)));
         Some(idle - purge)
     }
 
