@@ -229,6 +229,7 @@ fn every_topic_is_reached_and_documented() {
             ],
         ),
         (&["--skip", "4500"], "holes", &["a chunk of 224 bytes stands in for a slot"]),
+        (&all, "depot", &["depot gives its newest chunk", "consolidate the depot lets go of"]),
         (&[], "foreign_break", &["new top does not adjoin the old one"]),
         (&["--skip", "2"], "overflow", &["damage the heap has been written over at 0x…"]),
         (&[], "too_much", &[") = NULL", "fail the heap cannot get that much memory"]),

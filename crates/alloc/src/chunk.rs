@@ -46,7 +46,11 @@ impl SizeWord {
     /// The chunk stands in for a slot: it is cached with the slots, and has a slot's usable size.
     /// It is bit 62, where there is one.
     pub const IS_SLOT: usize = 1_usize.unbounded_shl(62);
-    const FLAGS: usize = 7 | Self::IS_SLOT;
+    /// The chunk was rounded up to a hot medium class. It is bit 61, where there is one.
+    pub const IS_ROUNDED: usize = 1_usize.unbounded_shl(61);
+    /// The flags of chunks that were cut for a hot size. No chunk keeps them once it is merged.
+    pub const HOT: usize = Self::IS_SLOT | Self::IS_ROUNDED;
+    const FLAGS: usize = 7 | Self::HOT;
 
     /// The chunk's bytes, header included.
     #[inline]
@@ -167,8 +171,8 @@ impl Chunk {
 
     /// Under the arena's lock, like [`Chunk::set_prev_inuse`].
     #[inline]
-    pub fn make_stand_in(self) {
-        self.set_word(self.word().0, SizeWord::IS_SLOT);
+    pub fn add_flag(self, flag: usize) {
+        self.set_word(self.word().0, flag);
     }
 
     /// The chunk above this one, which lies in an arena and whose size has been checked.

@@ -41,6 +41,8 @@ pub enum Place {
     Tcache,
     /// An arena's list of small chunks that have not been merged yet.
     Fastbin,
+    /// An arena's stack of chunks of a hot medium size that have not been merged yet.
+    Depot,
     /// An arena's list of the chunks that were freed last.
     Unsorted,
     /// A list of chunks of one size.
@@ -55,6 +57,13 @@ pub enum Place {
     Slab,
 }
 
+impl Place {
+    /// Whether a chunk that waits here still looks in use to its neighbours.
+    pub fn is_unmerged(self) -> bool {
+        matches!(self, Self::Tcache | Self::Fastbin | Self::Depot)
+    }
+}
+
 /// One step. Each move of a chunk or a slot is one, for `explain` draws the heap from them alone.
 ///
 /// A [`Span`] here is a chunk, from its header to the next one's, unless it says otherwise.
@@ -63,11 +72,11 @@ pub enum Place {
 pub enum Step {
     /// A search looked at this free chunk.
     Probed(Span),
-    /// A block that was waiting whole (in the tcache, a fastbin or a slab) was taken out.
+    /// A block that was waiting whole (in the tcache, a fastbin, the depot or a slab) was taken out.
     Reused { block: Block, from: Place },
     /// A block was put in the tcache, on the stack for slots or else for chunks of this size.
     Cached { block: Block, size: usize, with_slots: bool },
-    /// A block was put to wait whole in a fastbin or a slab.
+    /// A block was put to wait whole in a fastbin, the depot or a slab.
     Kept { block: Block, to: Place },
     /// The tcache, which holds this many of its size, did not take the block that is being freed.
     Refused { held: usize },

@@ -67,6 +67,7 @@ fn write_table(out: &mut impl Write, figures: &Figures) -> fmt::Result {
     [
         ("tcache", cached),
         ("fastbins", arenas.fast),
+        ("depots", arenas.depot),
         ("bins", arenas.binned),
         ("slabs", arenas.free_slots),
         ("top", arenas.top),

@@ -18,9 +18,9 @@ const MAX_NAME: usize = 32;
 /// The first of the kinds of [`Message::Other`] that notes take.
 const FIRST_KIND: u8 = 64;
 
-const PLACES: [Place; 8] = {
-    use Place::{Fastbin, LargeBin, Slab, SmallBin, Tcache, Top, Tree, Unsorted};
-    [Tcache, Fastbin, Unsorted, SmallBin, LargeBin, Tree, Top, Slab]
+const PLACES: [Place; 9] = {
+    use Place::{Depot, Fastbin, LargeBin, Slab, SmallBin, Tcache, Top, Tree, Unsorted};
+    [Tcache, Fastbin, Depot, Unsorted, SmallBin, LargeBin, Tree, Top, Slab]
 };
 
 /// The calls of each process that are told.

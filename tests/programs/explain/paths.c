@@ -63,6 +63,16 @@ static void holes(void) {
     fill(100, 200);
 }
 
+// A burst of a hot medium size waits in the depot, until another size needs the room.
+static void depot(void) {
+    for (int round = 0; round < 2; round++) {
+        fill(200, 4096);
+        empty(200);
+    }
+    fill(100, 4096);
+    blocks[100] = malloc(120000);
+}
+
 static void foreign_break(void) {
     blocks[0] = malloc(100000);
     if (sbrk(4096) == (void *)-1) exit(1);
@@ -144,6 +154,7 @@ int main(int count, char **words) {
     CASE(slab);
     CASE(sparse);
     CASE(holes);
+    CASE(depot);
     CASE(foreign_break);
     CASE(too_much);
     CASE(double_free);

@@ -44,3 +44,25 @@ CASE(size_unaligned) {
     SIZE_WORD(block) += 8;
     bad_free(CORRUPT_HEADER, block);
 }
+
+/* Frees a burst of a hot medium size, too many blocks for the tcache, and returns an early one. */
+static char *free_medium_burst(void) {
+    enum { COUNT = 2000, SIZE = 8000 };
+    static char *blocks[COUNT];
+    for (int round = 0; round < 2; round++) {
+        for (int i = 0; i < COUNT; i++) blocks[i] = make(SIZE);
+        fenced(2 * SIZE);
+        for (int i = 0; i < COUNT; i++) free(blocks[i]);
+    }
+    return blocks[COUNT / 2];
+}
+
+CASE(double_free_in_the_depot_beyond_glibc) { bad_free(DOUBLE_FREE, free_medium_burst()); }
+
+CASE(double_free_after_the_depot_beyond_glibc) {
+    char *block = free_medium_burst();
+    /* It is too large for any hole, so the depot is merged; and it leaves the old headers alone. */
+    CHECK(malloc(64 << 20) != NULL);
+    WORD(block, 1) = 0;
+    bad_free(DOUBLE_FREE, block);
+}

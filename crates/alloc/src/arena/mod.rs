@@ -193,7 +193,7 @@ impl<O: Observer, const HOSTED: bool> Arena<O, HOSTED> {
     pub unsafe fn free(&mut self, chunk: Chunk) -> Result<(), Fault> {
         let span = self.check_in_use(chunk)?;
         // One that stood in for a slot is of a hot size, which never looks in the fastbins.
-        let is_fast = span.len() <= self.max_fast && !chunk.word().has(SizeWord::IS_SLOT);
+        let is_fast = span.len() <= self.max_fast && !chunk.word().has(SizeWord::HOT);
         if is_fast && self.fast.push(chunk) {
             observe!(Step::Kept { block: chunk.block(), to: Place::Fastbin });
             return if self.fast.bytes > MAX_FAST_BYTES { self.consolidate() } else { Ok(()) };
@@ -315,6 +315,10 @@ impl<O: Observer, const HOSTED: bool> Arena<O, HOSTED> {
             let prev = unsafe { Chunk::at(chunk.address() - size) };
             if prev.word().0 != size | self.flags() {
                 return Err(chunk.fault(Misuse::CorruptHeader));
+            }
+            if HOSTED {
+                // The header that is merged away must not vouch for a second free.
+                chunk.set_word(hole.span.len(), self.flag);
             }
             let lower = self.withdraw(prev, size)?;
             hole = self.join(lower, hole);

@@ -196,6 +196,9 @@ impl<S: System, O: Observer> Heap<S, O> {
         clean: &mut Span,
     ) -> Result<Option<Chunk>, Fault> {
         chunks.is_busy = true;
+        if chunks.depot.bytes != 0 {
+            chunks.merge_for(request)?;
+        }
         loop {
             let found = chunks.arena.allocate(request, clean)?;
             if found.is_some() || !may_grow || !self.grow(shared.number, chunks, request)? {

@@ -6,7 +6,7 @@ use crate::observer::Observer;
 use crate::os::System;
 use crate::os::message::Call;
 use crate::parts::class::{Class, Kind, SLOT_CLASSES};
-use crate::parts::stack::{MAX_CAPACITY, array_bytes, block_in};
+use crate::parts::stack::{MAX_CAPACITY, block_in};
 use crate::parts::tcache::Miss;
 
 /// All tcaches together may reserve this much, and an eighth of the bytes in use.
@@ -20,8 +20,6 @@ const STRAYS_PER_TURN: usize = 4;
 const GROWTH_STEP: usize = 512 << 10;
 /// A stack with less may well have moved and come back, and cold chunks are to stay.
 const WORTH_DROPPING: usize = 16 << 10;
-/// Arrays start with room for this many blocks, and double.
-const MIN_ROOM: usize = 15;
 
 impl<S: System, O: Observer> Heap<S, O> {
     /// Lets a stack's capacity answer a miss.
@@ -99,15 +97,10 @@ impl<S: System, O: Observer> Heap<S, O> {
         let (stack, room) = (tcache.stack(class), &tcache.room[class.index()]);
         self.flush(tcache, class, stack.count().saturating_sub(capacity), call);
         if capacity > room.get().into() {
-            let larger = ((capacity + 1).next_power_of_two() - 1).max(MIN_ROOM);
             let pool = &mut self.threads.lock().pool;
-            let Some(array) = pool.take(&self.system, array_bytes(larger)) else { return };
-            // SAFETY: the new array is large enough. The old one came from this pool with its room.
-            unsafe {
-                if let Some(old) = stack.move_to(array) {
-                    pool.give(old, array_bytes(room.get().into()));
-                }
-            }
+            // SAFETY: a tcache's arrays are from this pool.
+            let larger = unsafe { stack.enlarge(room.get().into(), capacity, pool, &self.system) };
+            let Some(larger) = larger else { return };
             room.set(larger as u16);
         }
         tcache.set_capacity(class, capacity);
@@ -117,10 +110,8 @@ impl<S: System, O: Observer> Heap<S, O> {
     #[cold]
     pub(super) fn is_cached(&self, block: Block, size: usize) -> bool {
         let classes = [Class::slot_for(size), Class::slot_within(size), Class::of_chunk(size)];
-        self.threads.lock().tcaches.values().any(|tcache| {
-            let mut places =
-                classes.iter().flatten().flat_map(|&class| tcache.stack(class).blocks());
-            places.any(|place| place.get() == block.address().0)
-        })
+        let holds =
+            |tcache: &Tcache| classes.iter().flatten().any(|&it| tcache.stack(it).holds(block));
+        self.threads.lock().tcaches.values().any(holds)
     }
 }

@@ -14,7 +14,7 @@ pub struct ArenaFigures {
     pub footprint: usize,
     /// The most that it has had.
     pub peak_footprint: usize,
-    /// How many free chunks it has, with top and without the fastbins'.
+    /// How many free chunks it has, with top and without those of the fastbins and the depot.
     pub free_chunks: usize,
     /// In the unsorted, small and large bins.
     pub binned: usize,
@@ -22,6 +22,8 @@ pub struct ArenaFigures {
     pub fast_chunks: usize,
     /// In the fastbins.
     pub fast: usize,
+    /// In the depot.
+    pub depot: usize,
     /// In top.
     pub top: usize,
     /// In the free slots of its slabs.
@@ -33,7 +35,7 @@ pub struct ArenaFigures {
 impl ArenaFigures {
     /// All that is free. What tcaches hold is not.
     pub fn free(&self) -> usize {
-        self.binned + self.fast + self.top + self.free_slots
+        self.binned + self.fast + self.depot + self.top + self.free_slots
     }
 
     /// All that is not free.
@@ -49,6 +51,7 @@ impl ArenaFigures {
             binned: self.binned + other.binned,
             fast_chunks: self.fast_chunks + other.fast_chunks,
             fast: self.fast + other.fast,
+            depot: self.depot + other.depot,
             top: self.top + other.top,
             free_slots: self.free_slots + other.free_slots,
             idle: self.idle + other.idle,
@@ -116,6 +119,7 @@ impl<S: System, O: Observer> Heap<S, O> {
                 binned: arena.free_bytes + arena.lent,
                 fast_chunks: arena.fast.count,
                 fast: arena.fast.bytes,
+                depot: chunks.depot.bytes,
                 top: arena.top.span.len(),
                 free_slots,
                 idle: arena.idle(),

@@ -1,6 +1,6 @@
 //! Returning a batch of cached blocks to their owners, with one lock for each owner.
 
-use super::{Heap, SharedArena, Tcache};
+use super::{Chunks, Heap, SharedArena, Tcache};
 use crate::address::{Address, Block};
 use crate::chunk::Chunk;
 use crate::fault::{Fault, Misuse};
@@ -54,7 +54,7 @@ impl<S: System, O: Observer> Heap<S, O> {
             let slab_owner = || self.page_map.slab(first).map(|(_, number)| number);
             // In this order, since a slab may turn into chunks meanwhile.
             let left = if let Some(shared) = chunk_owner().and_then(|number| self.arena(number)) {
-                let left = self.return_chunks(shared, blocks, call);
+                let left = self.return_chunks(shared, class, blocks, call);
                 shared.heat.freed(class, blocks.len() - left);
                 left
             } else if let Some(shared) = slab_owner().and_then(|number| self.arena(number)) {
@@ -69,15 +69,29 @@ impl<S: System, O: Observer> Heap<S, O> {
     }
 
     #[inline(never)]
-    fn return_chunks(&self, shared: &SharedArena<O>, blocks: &[Word], call: Call) -> usize {
+    fn return_chunks(
+        &self,
+        shared: &SharedArena<O>,
+        class: Class,
+        blocks: &[Word],
+        call: Call,
+    ) -> usize {
         self.with_chunks(shared, call, |chunks| {
+            let Chunks { depot, records, arena, .. } = chunks;
+            let stay_whole = shared.heat.is_hot(class)
+                && depot.reserve(class, blocks.len(), records, &self.system);
             sift(blocks, |block, _| {
                 if self.page_map.tag(block.address()).arena() != Some(shared.number) {
                     return Ok(0);
                 }
                 observe!(Step::Reused { block, from: Place::Tcache });
+                if stay_whole {
+                    depot.put(class, block);
+                    observe!(Step::Kept { block, to: Place::Depot });
+                    return Ok(1);
+                }
                 // SAFETY: it was checked when it was cached, and the page map names its arena.
-                unsafe { chunks.arena.free(Chunk::of(block)) }.map(|()| 1)
+                unsafe { arena.free(Chunk::of(block)) }.map(|()| 1)
             })
         })
     }

@@ -90,6 +90,7 @@ impl<S: System, O: Observer> Heap<S, O> {
     /// Gives back what has lain idle in an arena since the last epoch ended. Says how much that was.
     fn decay(&self, shared: &SharedArena<O>) -> usize {
         let (call, pad) = (Call::Free, self.settings.top_pad());
+        shared.heat.end_epoch();
         let mut in_slabs = [0; SLOT_CLASSES];
         for (class, unused) in Class::slots().zip(&mut in_slabs) {
             *unused = self.with_shelf(shared, class, call, |shelf| {
@@ -97,6 +98,7 @@ impl<S: System, O: Observer> Heap<S, O> {
             });
         }
         let (in_chunks, footprint, used) = self.with_chunks(shared, call, |c| {
+            c.empty_depot()?;
             Ok((c.account.take_unused(c.arena.idle()), c.arena.footprint, c.arena.used()))
         });
         let unused = in_chunks + in_slabs.iter().sum::<usize>();
@@ -124,13 +126,13 @@ impl<S: System, O: Observer> Heap<S, O> {
             let (call, pad) = (Call::Free, self.settings.top_pad());
             let after_own = usize::from(tcache.arena.get()) + 1;
             let arenas = self.arenas().skip(after_own).chain(self.arenas().take(after_own));
-            // The holes of a growing arena are the price of its own placement, and soon used again.
+            // In a growing heap, an arena's holes are the price of placement, and soon used again.
             let in_chunks = |shared: &SharedArena<O>| {
-                if !alarm.is_growing || shared.number != tcache.arena.get() {
+                if !alarm.is_growing {
                     return excess();
                 }
-                let arena = &shared.chunks.0.lock().arena;
-                excess().min(arena.idle().saturating_sub(arena.used() / 2))
+                let chunks = shared.chunks.0.lock();
+                excess().min(chunks.idle().saturating_sub(chunks.used() / 2))
             };
             for shared in arenas.clone() {
                 self.purge_chunks(shared, in_chunks(shared), WORTHWHILE, pad, call);
@@ -172,7 +174,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         }
         let is_dormant = |other: &&SharedArena<O>| {
             let chunks = &mut *other.chunks.0.lock();
-            !core::mem::take(&mut chunks.is_busy) && chunks.arena.idle() >= 2 * excess
+            !core::mem::take(&mut chunks.is_busy) && chunks.idle() >= 2 * excess
         };
         let other = self.arenas().filter(|other| other.number != own.number).find(is_dormant);
         other
@@ -210,7 +212,8 @@ impl<S: System, O: Observer> Heap<S, O> {
             return 0;
         }
         // Busy threads must not keep this one purging for ever.
-        let wanted = wanted.min(shared.chunks.0.lock().arena.idle());
+        let wanted =
+            wanted.min(self.with_chunks(shared, call, |c| c.empty_depot().map(|()| c.idle())));
         let mut purged = 0;
         while purged < wanted {
             let _lending = shared.lending.lock();

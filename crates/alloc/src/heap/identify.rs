@@ -76,6 +76,10 @@ impl<S: System, O: Observer> Heap<S, O> {
     #[inline(always)]
     pub(super) fn plain_chunk(&self, block: Block) -> Option<(SizeWord, u8)> {
         let (word, number) = self.likely_chunk(block)?;
+        // The next header is often a cache miss, and is checked when either chunk is merged.
+        if word.has(SizeWord::HOT) {
+            return Some((word, number));
+        }
         let end = block.address() + word.size();
         if self.page_map.tag(end) == Tag::NONE {
             return None;
@@ -87,7 +91,7 @@ impl<S: System, O: Observer> Heap<S, O> {
             .then_some((word, number))
     }
 
-    /// As [`Heap::plain_chunk`], with no look at the next header, which is often a cache miss.
+    /// As [`Heap::plain_chunk`], but never with a look at the next header.
     #[inline(always)]
     pub(super) fn likely_chunk(&self, block: Block) -> Option<(SizeWord, u8)> {
         let number = self.page_map.tag(block.address()).arena()?;
@@ -148,10 +152,13 @@ impl<S: System, O: Observer> Heap<S, O> {
         else {
             return fault(self.misuse_outside_arenas(at));
         };
-        shared.chunks.0.lock().arena.diagnose(block)?;
+        let chunks = shared.chunks.0.lock();
+        chunks.arena.diagnose(block)?;
         // SAFETY: the arena has found the chunk.
         let chunk = unsafe { Chunk::of(block) };
-        if self.is_cached(block, chunk.size()) {
+        let is_in_depot = chunks.depot.holds(block, chunk.size());
+        drop(chunks);
+        if is_in_depot || self.is_cached(block, chunk.size()) {
             return fault(Misuse::DoubleFree);
         }
         Ok(Held::Chunk(chunk, shared))

@@ -1,4 +1,4 @@
-//! Medium sizes, from 1 to 64 KiB: chunks that are rounded to a class and cached while they are hot.
+//! Medium sizes, from 1 KiB to 1 MiB: chunks that are rounded to a class and cached while they are hot.
 //!
 //! A size whose stack is empty *borrows* a block from one of the next larger classes. That spares
 //! the arena a visit, and uses memory that would lie idle. Both classes must be hot, or blocks that
@@ -8,11 +8,11 @@ use super::allocate::Zeros;
 use super::{Heap, SharedArena, Tcache};
 use crate::address::{Block, Span};
 use crate::arena::hole::Request;
-use crate::chunk::{ALIGN, Chunk};
+use crate::chunk::{ALIGN, Chunk, HEADER, SizeWord};
 use crate::observer::{Observer, observe};
 use crate::os::System;
 use crate::os::message::Call;
-use crate::parts::class::{Class, Kind, MAX_SMALL};
+use crate::parts::class::{Class, MAX_MEDIUM, MAX_SLOT, MAX_SMALL};
 use crate::parts::heat::MISS;
 use crate::parts::tcache::Miss;
 
@@ -20,8 +20,8 @@ impl<S: System, O: Observer> Heap<S, O> {
     /// A borrowed block, if the request is a plain one of a medium size.
     #[inline(always)]
     pub(super) fn borrow(&self, tcache: &Tcache, size: usize, align: usize) -> Option<Block> {
-        let class =
-            Class::hot_for(size).filter(|it| it.kind() == Kind::Medium && align <= ALIGN)?;
+        let is_medium = (MAX_SLOT + 1..=MAX_MEDIUM).contains(&size) && align <= ALIGN;
+        let class = is_medium.then(|| Class::medium_from(size + HEADER))??;
         let (lender, heat) = (tcache.lender(class)?, &self.arena(tcache.arena.get())?.heat);
         (heat.is_hot(class) && heat.is_hot(lender)).then(|| self.pop(tcache, lender, ALIGN))?
     }
@@ -58,12 +58,9 @@ impl<S: System, O: Observer> Heap<S, O> {
         if tcache.stack(class).count() == 0 {
             self.adapt(tcache, class, Miss::Empty);
         }
-        if align == ALIGN
-            && let Some(block) = self.refill_medium(tcache, own, class, &mut zeros.clean)
-        {
-            return Some(block);
-        }
-        self.find_chunk(tcache, Request { size: class.size(), align }, zeros)
+        let rounded = Request { size: class.size(), align };
+        self.refill_medium(tcache, own, class, rounded, zeros)
+            .or_else(|| self.find_chunk(tcache, rounded, zeros))
     }
 
     /// Counts a small request that is here for its alignment, and says whether there have been many.
@@ -81,33 +78,46 @@ impl<S: System, O: Observer> Heap<S, O> {
         class.inspect(|&class| shared.heat.freed(class, 1)).is_some_and(|it| shared.heat.is_hot(it))
     }
 
-    /// Takes a batch for an empty stack of a medium class, from the memory at hand, and returns
-    /// one chunk more. Each is placed by itself, as if the program had asked for it.
+    /// A chunk for `request`, which has been rounded to `class`. A plain one brings a batch with it.
     #[inline(never)]
     fn refill_medium(
         &self,
         tcache: &Tcache,
         shared: &SharedArena<O>,
         class: Class,
-        clean: &mut Span,
+        request: Request,
+        zeros: &mut Zeros,
     ) -> Option<Block> {
-        let (stack, request) = (tcache.stack(class), Request::plain(class.size()));
-        let batch = tcache.medium_batch(class);
+        let (stack, is_plain) = (tcache.stack(class), request.align == ALIGN);
         let first = self.with_chunks(shared, Call::Malloc, |chunks| {
-            let first = self.carve_locked(shared, chunks, request, false, clean)?;
-            while first.is_some()
-                && stack.count() < batch
+            if is_plain && let Some(block) = Self::refill_from_depot(tcache, shared, chunks, class)
+            {
+                return Ok(Some(block));
+            }
+            let may_grow = !self.deserves_mapping(request, zeros.are_wanted);
+            let first = self.carve_locked(shared, chunks, request, may_grow, &mut zeros.clean)?;
+            let Some(first) = first else { return Ok(None) };
+            first.add_flag(SizeWord::IS_ROUNDED);
+            // Each is placed by itself, as if the program had asked for it.
+            let batch = if is_plain { tcache.medium_batch(class) } else { 0 };
+            while stack.count() < batch
                 && let Some(chunk) = chunks.arena.allocate(request, &mut { Span::EMPTY })?
             {
+                if chunk.size() != request.size {
+                    // SAFETY: it is new. It has taken in a scrap, and so is of no class.
+                    unsafe { chunks.arena.free_merging(chunk) }?;
+                    break;
+                }
                 let block = chunk.block();
+                chunk.add_flag(SizeWord::IS_ROUNDED);
                 Self::put_key(block, self.key(block));
                 stack.push_if(block, || true);
+                shared.heat.allocated(class, 1);
                 observe!(class.cached(block));
             }
-            Ok(first)
+            Ok(Some(first.block()))
         })?;
-        shared.heat.allocated(class, stack.count());
-        self.clear_key(first.block());
-        Some(first.block())
+        self.clear_key(first);
+        Some(first)
     }
 }

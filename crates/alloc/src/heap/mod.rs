@@ -2,12 +2,13 @@
 //!
 //! ```text
 //!  malloc - tcache -+- hot, to 1 KiB -- shelf -- slab (an aligned chunk cut into equal slots)
-//!                   '- otherwise ------ arena: fastbin - unsorted - bins - top - grow (brk, mmap)
-//!                                                                            '- large: its own mmap
+//!                   +- hot, to 1 MiB -- depot -.
+//!                   '- otherwise ---- fastbin -+- unsorted - bins - top - grow (brk, mmap)
+//!                                                                       '- large: its own mmap
 //! ```
 //!
 //! 1. A size starts *cold*, and is served by plain chunks as in every textbook. Once it comes and
-//!    goes often it is *hot*: up to 1 KiB it gets slots in slabs, and up to 64 KiB it is rounded to
+//!    goes often it is *hot*: up to 1 KiB it gets slots in slabs, and up to 1 MiB it is rounded to
 //!    a class and cached.
 //! 2. Threads share arenas, and own only a [`Tcache`]. An arena has one lock for its chunks and one
 //!    for each class of slots. Whoever holds several takes `lending`, shelves, then chunks.
@@ -20,6 +21,7 @@
 
 mod allocate;
 mod cache;
+mod depot;
 mod figures;
 mod flush;
 mod free;
@@ -50,6 +52,7 @@ use crate::os::lock::Lock;
 use crate::os::message::Call;
 use crate::os::{HugePrice, System};
 use crate::parts::class::{Class, SLOT_CLASSES};
+use crate::parts::depot::Depot;
 use crate::parts::heat::{Heat, MediumHeat};
 use crate::parts::ledger::{Account, Balance, Ledger};
 use crate::parts::page_map::PageMap;
@@ -121,14 +124,34 @@ pub(crate) struct Chunks<O> {
     is_busy: bool,
     /// For its slabs' records.
     pub records: Pool,
+    pub depot: Depot,
     pub arena: Arena<O>,
+}
+
+impl<O: Observer> Chunks<O> {
+    #[inline]
+    fn used(&self) -> usize {
+        self.arena.used() - self.depot.bytes
+    }
+
+    /// The depot's chunks count, for they would mostly give whole pages if they were merged.
+    #[inline]
+    fn idle(&self) -> usize {
+        self.arena.idle() + self.depot.bytes
+    }
 }
 
 impl<O: Observer> SharedArena<O> {
     const fn new() -> Self {
         let (account, growth) = (Account::new(), Growth::new());
-        let chunks =
-            Chunks { account, growth, is_busy: false, records: Pool::new(), arena: Arena::new() };
+        let chunks = Chunks {
+            account,
+            growth,
+            is_busy: false,
+            records: Pool::new(),
+            depot: Depot::new(),
+            arena: Arena::new(),
+        };
         Self {
             number: 0,
             page: 0,
@@ -197,7 +220,10 @@ impl<S: System, O: Observer> Heap<S, O> {
                 self.shrink_stacks(tcache, Call::Mallopt, |_, _| Some(0));
                 let (fit, mxfast) = (self.settings.fit(), self.settings.mxfast());
                 for shared in self.arenas() {
-                    self.with_chunks(shared, Call::Mallopt, |c| c.arena.configure(fit, mxfast));
+                    self.with_chunks(shared, Call::Mallopt, |c| {
+                        c.empty_depot()?;
+                        c.arena.configure(fit, mxfast)
+                    });
                 }
             }
             _ => {}
@@ -224,9 +250,8 @@ impl<S: System, O: Observer> Heap<S, O> {
     ) -> T {
         let chunks = &mut *shared.chunks.0.lock();
         let result = call.check(work(chunks));
-        let arena = &chunks.arena;
         let [used, idle, resident] =
-            [arena.used(), arena.idle(), arena.resident()].map(|n| n as isize);
+            [chunks.used(), chunks.idle(), chunks.arena.resident()].map(|n| n as isize);
         self.account(&mut chunks.account, Balance { used, idle, resident });
         result
     }

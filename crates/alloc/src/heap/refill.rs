@@ -8,7 +8,7 @@ use core::slice;
 use super::{Chunks, Heap, SharedArena, Tcache};
 use crate::address::{Address, Block};
 use crate::arena::hole::Request;
-use crate::chunk::{self, ALIGN, HEADER, WORD};
+use crate::chunk::{self, ALIGN, HEADER, SizeWord, WORD};
 use crate::fault::Fault;
 use crate::observer::{Observer, Place, Step, observe};
 use crate::os::System;
@@ -92,6 +92,7 @@ impl<S: System, O: Observer> Heap<S, O> {
     #[inline(never)]
     fn restock(&self, shared: &SharedArena<O>, class: Class, places: &[Word]) -> Option<Stock> {
         self.with_chunks(shared, Call::Malloc, |chunks| {
+            chunks.merge_for(Self::SLAB_REQUEST)?;
             let arena = &mut chunks.arena;
             if arena.free_bytes.saturating_sub(arena.clean) > MIN_HOLES + arena.footprint / 16
                 && !arena.has_resident_room(Self::SLAB_REQUEST)?
@@ -116,7 +117,7 @@ impl<S: System, O: Observer> Heap<S, O> {
                         // SAFETY: `chunk` is new, and holds two of this size or more.
                         rest = unsafe { arena.split(chunk, size) };
                     }
-                    chunk.make_stand_in();
+                    chunk.add_flag(SizeWord::IS_SLOT);
                     observe!(Step::StandsIn(chunk.span()));
                     place.set(chunk.block().address().0);
                 }

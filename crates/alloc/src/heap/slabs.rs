@@ -11,7 +11,7 @@
 use super::{Chunks, Heap, SharedArena};
 use crate::address::{Block, Span};
 use crate::arena::hole::Request;
-use crate::chunk::{Chunk, HEADER};
+use crate::chunk::{Chunk, HEADER, SizeWord};
 use crate::fault::Fault;
 use crate::list::List;
 use crate::observer::{Observer, Step, observe};
@@ -124,7 +124,7 @@ impl<S: System, O: Observer> Heap<S, O> {
                     }
                     rest = (chunk.size() > size).then(|| arena.split(chunk, size));
                 }
-                chunk.make_stand_in();
+                chunk.add_flag(SizeWord::IS_SLOT);
                 observe!(Step::StandsIn(chunk.span()));
             }
             // SAFETY: no slot there is taken.

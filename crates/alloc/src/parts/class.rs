@@ -3,7 +3,7 @@
 //! ```text
 //!  slots    16, 32, ... 512, 576, ... 1024   in slabs, for hot sizes
 //!  small    chunks of 32, 48, ... 1040       for the same requests while they are cold
-//!  medium   chunks for up to 64 KiB          eight in each doubling, for hot sizes
+//!  medium   chunks for up to 1 MiB           eight in each doubling, for hot sizes
 //! ```
 
 #[cfg(test)]
@@ -19,8 +19,10 @@ type Medium = Ladder<3>;
 /// The size of the largest slot.
 pub const MAX_SLOT: usize = Medium::LOWEST;
 pub(crate) const MAX_SMALL: usize = chunk::size_for(MAX_SLOT);
-/// The largest request that has a class. Filling a larger block dwarfs the cost of the bins.
-pub(crate) const MAX_MEDIUM: usize = 64 << 10;
+/// The largest request that has a class. Touching a larger block dwarfs the cost of the bins.
+pub(crate) const MAX_MEDIUM: usize = 1 << 20;
+/// The largest whose class is looked up in a table, and so has a fast path.
+const MAX_TABLED: usize = 64 << 10;
 
 /// Above this, slots go in coarse steps. Each class keeps a stack and a slab partly filled, which
 /// would cost more there than the rounding does.
@@ -62,11 +64,21 @@ impl Class {
         Self::all().take(SLOT_CLASSES)
     }
 
-    /// The class for a request once it is hot, if it is small enough. A table spares programs that
+    pub fn mediums() -> impl Iterator<Item = Self> + Clone {
+        (0..MEDIUM_CLASSES).map(Self::medium_at)
+    }
+
+    /// The medium class with this [`Class::medium_index`], or else the last.
+    #[inline(always)]
+    pub fn medium_at(index: usize) -> Self {
+        Self(LAST_SMALL + 1).above(index)
+    }
+
+    /// The class for a request once it is hot, up to 64 KiB. A table spares programs that
     /// mix small and medium sizes a branch that cannot be predicted.
     #[inline(always)]
     pub fn hot_for(request: usize) -> Option<Self> {
-        (request <= MAX_MEDIUM).then(|| Self(HOT_CLASSES[request.div_ceil(ALIGN)].into()))
+        (request <= MAX_TABLED).then(|| Self(HOT_CLASSES[request.div_ceil(ALIGN)].into()))
     }
 
     /// The class of slots for a request, if it is small enough.
@@ -88,16 +100,17 @@ impl Class {
     /// one's stack its excess would be wasted for good.
     #[inline(always)]
     pub fn of_chunk(size: usize) -> Option<Self> {
-        CHUNK_CLASSES
-            .get(size / ALIGN)
-            .filter(|&&index| index != 0)
-            .map(|&index| Self(index.into()))
+        match CHUNK_CLASSES.get(size / ALIGN) {
+            Some(&index) => (index != 0).then_some(Self(index.into())),
+            None => Self::medium_from(size).filter(|class| class.size() == size),
+        }
     }
 
     /// The least medium class whose chunks have `size` bytes or more, if there is one.
     #[inline]
     pub fn medium_from(size: usize) -> Option<Self> {
-        Self::hot_for((size - HEADER).max(MAX_SLOT + 1))
+        let below = (size - HEADER - 1).max(MAX_SLOT);
+        (below < MAX_MEDIUM).then(|| Self(LAST_SMALL + Medium::rung(below) + 1))
     }
 
     /// The class so many sizes above this medium one, or else the last.
@@ -110,6 +123,12 @@ impl Class {
     #[inline(always)]
     pub fn and_lenders(self) -> impl Iterator<Item = Self> {
         (0..LENDERS + 1).map(move |steps| self.above(steps))
+    }
+
+    /// Whether it is one of the medium classes above 64 KiB.
+    #[inline(always)]
+    pub fn is_bulky(self) -> bool {
+        self.index() > LAST_SMALL + Medium::rung(MAX_TABLED)
     }
 
     /// Its place among the medium classes, if it is one.
@@ -197,10 +216,10 @@ static RECIPROCALS: [u32; 256] = {
 };
 
 /// [`Class::hot_for`] each multiple of [`ALIGN`].
-static HOT_CLASSES: [u8; MAX_MEDIUM / ALIGN + 1] = {
+static HOT_CLASSES: [u8; MAX_TABLED / ALIGN + 1] = {
     let mut table = [0; _];
     let mut units = 0;
-    while units <= MAX_MEDIUM / ALIGN {
+    while units <= MAX_TABLED / ALIGN {
         table[units] = match (units * ALIGN).saturating_sub(1) {
             below @ ..MAX_SLOT => slots_up_to(below) + 1,
             below => LAST_SMALL + Medium::rung(below) + 1,
@@ -211,10 +230,10 @@ static HOT_CLASSES: [u8; MAX_MEDIUM / ALIGN + 1] = {
 };
 
 /// [`Class::of_chunk`] each multiple of [`ALIGN`], or 0.
-static CHUNK_CLASSES: [u8; (MAX_MEDIUM + HEADER) / ALIGN + 1] = {
+static CHUNK_CLASSES: [u8; (MAX_TABLED + HEADER) / ALIGN + 1] = {
     let mut table = [0; _];
     let mut index = FIRST_SMALL;
-    while index < CLASSES {
+    while Class(index).size() / ALIGN < table.len() {
         table[Class(index).size() / ALIGN] = index as u8;
         index += 1;
     }

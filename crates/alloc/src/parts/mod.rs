@@ -1,6 +1,7 @@
 //! The pieces from which [`Heap`](crate::heap::Heap) is put together. None of them takes a lock.
 
 pub(crate) mod class;
+pub mod depot;
 pub(crate) mod heat;
 pub(crate) mod ledger;
 pub(crate) mod page_map;

@@ -1,6 +1,6 @@
 //! Words that other threads may read at any moment, and that order nothing.
 
-use core::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize, Ordering};
+use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 macro_rules! relaxed {
     ($name:ident, $atomic:ident, $plain:ident) => {
@@ -27,4 +27,3 @@ macro_rules! relaxed {
 
 relaxed!(Word, AtomicUsize, usize);
 relaxed!(Half, AtomicU32, u32);
-relaxed!(Byte, AtomicU8, u8);

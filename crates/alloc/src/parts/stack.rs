@@ -1,4 +1,4 @@
-//! A thread's freed blocks of one class.
+//! Freed blocks of one class: a thread's, or those in an arena's depot.
 //!
 //! ```text
 //!  | floor | oldest | ... | newest |  room  |
@@ -14,22 +14,26 @@ use core::cell::Cell;
 use core::ptr::NonNull;
 use core::slice;
 
+use super::pool::{MAX_RECORD, Pool};
 use super::relaxed::Word;
 use crate::address::{Address, Block};
 use crate::chunk::WORD;
+use crate::os::System;
 
 /// The most blocks on one stack.
-pub(crate) const MAX_CAPACITY: usize = super::pool::MAX_RECORD / WORD - 1;
+pub(crate) const MAX_CAPACITY: usize = MAX_RECORD / WORD - 1;
+/// Arrays start with room for this many blocks, and double.
+const MIN_ROOM: usize = 15;
 
 /// The bytes of an array with room for so many blocks.
-pub(crate) const fn array_bytes(room: usize) -> usize {
+const fn array_bytes(room: usize) -> usize {
     (room + 1) * WORD
 }
 
 /// The low halves of two addresses, which are enough to compare with the top.
 #[repr(C)]
 pub(crate) struct Limits {
-    /// It changes only under the threads' lock, which another thread that reads the stack holds.
+    /// It changes only under its pool's lock, which another thread that reads the stack holds.
     pub bottom: Cell<u32>,
     pub end: Cell<u32>,
 }
@@ -99,6 +103,10 @@ impl<'tcache> Stack<'tcache> {
         self.places(self.count())
     }
 
+    pub fn holds(self, block: Block) -> bool {
+        self.blocks().iter().any(|place| place.get() == block.address().0)
+    }
+
     /// Pops the newest block, if there is one and it is `wanted`.
     #[inline(always)]
     pub fn pop_if(self, wanted: impl FnOnce(Block) -> bool) -> Option<Block> {
@@ -158,21 +166,34 @@ impl<'tcache> Stack<'tcache> {
         self.top.set((bottom + kept.len() * WORD).0);
     }
 
-    /// Moves the blocks to another array, and returns the one that it had.
+    /// Moves the blocks to an array with room for `wanted` or more, and says for how many.
     ///
     /// # Safety
-    /// `array` is the stack's to keep, with room for the capacity. The threads' lock is held.
-    pub unsafe fn move_to(self, array: NonNull<Word>) -> Option<NonNull<Word>> {
+    /// Its array, if it has one, is from `pool` and has this `room`, which is less.
+    #[inline(never)]
+    pub unsafe fn enlarge(
+        self,
+        room: usize,
+        wanted: usize,
+        pool: &mut Pool,
+        system: &impl System,
+    ) -> Option<usize> {
+        let larger = ((wanted + 1).next_power_of_two() - 1).max(MIN_ROOM);
+        let array: NonNull<Word> = pool.take(system, array_bytes(larger))?;
         let (old, blocks, capacity) = (self.bottom(), self.blocks(), self.capacity());
         let floor = Address::of(array.as_ptr());
         // Prefetching an address that is not mapped would cost a walk of the page tables.
-        // SAFETY: the caller's promise.
+        // SAFETY: the array is new.
         unsafe { array.as_ref() }.set(floor.0);
         self.top.set((floor + WORD).0);
         self.limits.bottom.set(self.top.get() as u32);
         self.set_capacity(capacity);
         self.keep(blocks);
-        NonNull::new(Address(old.0.saturating_sub(WORD)).as_ptr())
+        if let Some(old) = NonNull::<Word>::new(Address(old.0.saturating_sub(WORD)).as_ptr()) {
+            // SAFETY: the caller's promise.
+            unsafe { pool.give(old, array_bytes(room)) };
+        }
+        Some(larger)
     }
 
     /// Sets a capacity that the array has room for, and that is no less than the count.

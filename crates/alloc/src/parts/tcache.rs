@@ -8,8 +8,6 @@ use super::stack::{Limits, MAX_CAPACITY, Stack};
 
 /// As in glibc. Small chunks are cold, or they would be slots.
 const SMALL_CAPACITY: usize = 7;
-/// The bytes that a stack may hold merely to share a lock's cost among a batch.
-const BATCH_BYTES: usize = 16 << 10;
 /// The most blocks in one refill. Half as many left threads that only allocate waiting for locks.
 const MAX_BATCH: usize = 128;
 /// The most capacity that passes to a new thread: enough for a short one to start with few misses.
@@ -23,6 +21,11 @@ const MAX_MEDIUM_BATCH: usize = 8;
 /// What a block's room counts against the budget. Borrowing keeps medium stacks mostly empty.
 fn price(class: Class) -> usize {
     class.size() / if class.kind() == Kind::Medium { 3 } else { 1 }
+}
+
+/// The bytes that a stack may hold merely to share a lock's cost among a batch.
+fn batch_bytes(class: Class, budget: usize) -> usize {
+    (16 << 10).min(budget / 128) * if class.kind() == Kind::Medium { 4 } else { 1 }
 }
 
 /// Why a call could not be served by its stack.
@@ -167,7 +170,7 @@ impl Tcache {
                 capacity + earned.min(capacity / 2 + 1)
             }
             _ if capacity < 2 * MAX_BATCH - 1
-                && capacity * class.size() < BATCH_BYTES.min(budget() / 128) =>
+                && capacity * class.size() < batch_bytes(class, budget()) =>
             {
                 capacity * 2 + 1
             }

@@ -46,6 +46,10 @@ impl ArenaView {
         self.chunks() + offset_of!(Chunks<()>, arena)
     }
 
+    pub(super) fn depot(&self) -> Address {
+        self.chunks() + offset_of!(Chunks<()>, depot)
+    }
+
     pub(super) fn records(&self) -> Address {
         self.chunks() + offset_of!(Chunks<()>, records)
     }
@@ -63,7 +67,7 @@ impl ArenaView {
 /// What a chunk's neighbours and the page map say that it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ChunkState {
-    /// In use, or in a tcache or a fastbin.
+    /// In use, or in a tcache, a fastbin or the depot.
     InUse,
     /// In a bin.
     Free,

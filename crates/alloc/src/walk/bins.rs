@@ -1,4 +1,4 @@
-//! Reading an arena's free chunks: in its fastbins, and in its bins or its tree.
+//! Reading an arena's free chunks: in its fastbins and its depot, and in its bins or its tree.
 
 use core::mem::offset_of;
 
@@ -12,6 +12,8 @@ use crate::arena::tree::{Path, Tree};
 use crate::chunk::{ALIGN, HEADER, MIN_CHUNK, SizeWord, WORD};
 use crate::list::List;
 use crate::observer::Place;
+use crate::parts::class::MEDIUM_CLASSES;
+use crate::parts::depot::{Depot, Pile};
 
 const LINKS: usize = HEADER + offset_of!(Fields, links);
 /// Two chunks' paths part long before this.
@@ -25,14 +27,14 @@ pub(super) enum IndexView {
 }
 
 impl<M: Memory + ?Sized> Walk<'_, M> {
-    /// Visits each free chunk of an arena but top, with its place and its bin's number: fastbins,
+    /// Visits each free chunk of an arena but top, with its place and its bin's number: the unmerged,
     /// then the unsorted and the sorted bins or else the tree, each bin from its first chunk.
     pub fn binned(
         &self,
         arena: &ArenaView,
         mut visit: impl FnMut(Place, usize, Span) -> Result,
     ) -> Result {
-        self.fastbins(arena, |number, chunk| visit(Place::Fastbin, number, chunk))?;
+        self.unmerged(arena, &mut visit)?;
         match self.index(arena)? {
             IndexView::Bins(bins) => {
                 let mut visit_list = |list, place, number| {
@@ -55,11 +57,11 @@ impl<M: Memory + ?Sized> Walk<'_, M> {
         }
     }
 
-    /// Visits each chunk in an arena's fastbins, with the number of its fastbin.
-    pub fn fastbins(
+    /// Visits each chunk in an arena's fastbins and depot, as [`Walk::binned`] does.
+    pub fn unmerged(
         &self,
         arena: &ArenaView,
-        mut visit: impl FnMut(usize, Span) -> Result,
+        mut visit: impl FnMut(Place, usize, Span) -> Result,
     ) -> Result {
         for index in 0..fastbins::FASTBINS {
             let first = self.address(field!(arena, fast.first) + index * WORD);
@@ -67,8 +69,17 @@ impl<M: Memory + ?Sized> Walk<'_, M> {
                 let next = Address(fastbins::mask(chunk + HEADER, self.word(chunk + HEADER)?));
                 ensure(next.0 == 0 || self.is_in(arena, next)?, "bad link", chunk).map(|()| next)
             };
-            self.follow(first, next)
-                .try_for_each(|chunk| visit(index, self.free_chunk(arena, chunk?)?))?;
+            self.follow(first, next).try_for_each(|chunk| {
+                visit(Place::Fastbin, index, self.free_chunk(arena, chunk?)?)
+            })?;
+        }
+        for index in 0..MEDIUM_CLASSES {
+            let pile = arena.depot() + offset_of!(Depot, stacks) + index * size_of::<Pile>();
+            self.stack(pile + offset_of!(Pile, top), pile + offset_of!(Pile, limits), |block| {
+                let chunk = block.address() - HEADER;
+                ensure(self.is_in(arena, chunk)?, "bad link", pile)?;
+                visit(Place::Depot, index, self.free_chunk(arena, chunk)?)
+            })?;
         }
         Ok(())
     }

@@ -156,29 +156,38 @@ impl<'memory, M: Memory + ?Sized> Walk<'memory, M> {
     /// Visits the blocks of a tcache, class by class, each in the order of being handed out.
     pub fn cached(&self, tcache: &TcacheView, mut visit: impl FnMut(Cached) -> Result) -> Result {
         for class in Class::all() {
-            let stack = tcache.address + offset_of!(Tcache, tops) + class.index() * WORD;
+            let top = tcache.address + offset_of!(Tcache, tops) + class.index() * WORD;
             let limits =
                 tcache.address + offset_of!(Tcache, limits) + class.index() * size_of::<Limits>();
-            let top = self.address(stack)?;
-            let bottom = self.half(limits + offset_of!(Limits, bottom))? as u32;
-            let end = self.half(limits + offset_of!(Limits, end))? as u32;
-            let (count, capacity) =
-                (places_between(bottom, top.0 as u32), places_between(bottom, end));
-            let is_aligned = (top.0 | (bottom | end) as usize).is_multiple_of(WORD);
-            let is_sound = is_aligned && count <= capacity && capacity <= MAX_CAPACITY;
-            ensure(is_sound, "bad count in a tcache", stack)?;
-            for place in (1..=count).map(|depth| top - depth * WORD) {
-                let block = Block::at(self.address(place)?);
-                let block = block.ok_or(Damage { what: "null in a tcache", at: place })?;
-                visit(Cached {
-                    block,
-                    size: class.size(),
-                    is_slot: class.kind() == Kind::Slot
-                        && self.tag(block.address())?.0.class().is_some(),
-                })?;
-            }
+            self.stack(top, limits, |block| {
+                let is_slot =
+                    class.kind() == Kind::Slot && self.tag(block.address())?.0.class().is_some();
+                visit(Cached { block, size: class.size(), is_slot })
+            })?;
         }
         Ok(())
+    }
+
+    /// Visits the blocks of the stack whose two parts lie at `stack` and `limits`, newest first.
+    fn stack(
+        &self,
+        stack: Address,
+        limits: Address,
+        mut visit: impl FnMut(Block) -> Result,
+    ) -> Result {
+        let top = self.address(stack)?;
+        let bottom = self.half(limits + offset_of!(Limits, bottom))? as u32;
+        let end = self.half(limits + offset_of!(Limits, end))? as u32;
+        let (count, capacity) = (places_between(bottom, top.0 as u32), places_between(bottom, end));
+        let is_aligned = (top.0 | (bottom | end) as usize).is_multiple_of(WORD);
+        let is_sound = is_aligned && count <= capacity && capacity <= MAX_CAPACITY;
+        ensure(is_sound, "bad count in a cache", stack)?;
+        (1..=count).map(|depth| top - depth * WORD).try_for_each(|place| {
+            visit(
+                Block::at(self.address(place)?)
+                    .ok_or(Damage { what: "null in a cache", at: place })?,
+            )
+        })
     }
 
     /// Every chunk with a mapping of its own, in no order.

@@ -56,7 +56,7 @@ impl<M: Memory + ?Sized> Walk<'_, M> {
         }
         self.binned(arena, |to, _, chunk| {
             visit(match Block::at(chunk.start + HEADER) {
-                Some(block) if to == Place::Fastbin => Step::Kept { block, to },
+                Some(block) if to.is_unmerged() => Step::Kept { block, to },
                 _ => Step::Put { chunk, to },
             });
             Ok(())

@@ -29,7 +29,7 @@ impl Root {
     pub const VERSION: usize = {
         let sizes = size_of::<AnyHeap>() + size_of::<Leaf>();
         let sizes = (sizes * 31 + size_of::<SharedArena<()>>()) * 31 + size_of::<Tcache>();
-        (sizes * 31 + size_of::<Record>()) << 16 | 2
+        (sizes * 31 + size_of::<Record>()) << 16 | 3
     };
 
     /// The root of `heap`, to be stored at `this`.

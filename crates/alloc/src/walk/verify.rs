@@ -18,6 +18,7 @@ use crate::heap::mapped::Mappings;
 use crate::list::List;
 use crate::observer::Place;
 use crate::parts::class::{Class, SLOT_CLASSES};
+use crate::parts::depot::Depot;
 use crate::parts::shelf::Shelf;
 use crate::parts::slab::{Record, SLAB, State};
 use crate::setting::Fit;
@@ -129,11 +130,12 @@ impl<M: Memory + ?Sized> Walk<'_, M> {
     }
 
     fn verify_bins(&self, arena: &ArenaView, found: &Found) -> Result {
-        let (mut free, mut fast) = (Tally::default(), Tally::default());
+        let [mut free, mut fast, mut depot] = [Tally::default(); _];
         let mut filled = BinSet::new();
         self.binned(arena, |place, number, chunk| {
             let belongs = match place {
                 Place::Fastbin => chunk.len() == fastbins::size_at(number),
+                Place::Depot => chunk.len() == Class::medium_at(number).size(),
                 Place::SmallBin | Place::LargeBin | Place::Tree => {
                     filled.insert(number);
                     bins::bin_of(chunk.len()) == number
@@ -142,9 +144,13 @@ impl<M: Memory + ?Sized> Walk<'_, M> {
             };
             ensure(belongs, "chunk in the wrong bin", chunk.start)?;
             let is_marked_free = !SizeWord(self.word(chunk.end + WORD)?).has(SizeWord::PREV_INUSE);
-            ensure(is_marked_free == (place != Place::Fastbin), "bad PREV_INUSE", chunk.end)?;
-            if place == Place::Fastbin { &mut fast } else { &mut free }
-                .add(chunk.start, chunk.len());
+            ensure(is_marked_free != place.is_unmerged(), "bad PREV_INUSE", chunk.end)?;
+            match place {
+                Place::Fastbin => &mut fast,
+                Place::Depot => &mut depot,
+                _ => &mut free,
+            }
+            .add(chunk.start, chunk.len());
             Ok(())
         })?;
         ensure(free == found.free, "a free chunk is in no bin", arena.address)?;
@@ -172,6 +178,7 @@ impl<M: Memory + ?Sized> Walk<'_, M> {
             (field!(arena, free_bytes), free.bytes),
             (field!(arena, fast.count), fast.count),
             (field!(arena, fast.bytes), fast.bytes),
+            (arena.depot() + offset_of!(Depot, bytes), depot.bytes),
             (field!(arena, idle.bytes), idle.bytes),
         ];
         let bitmap = match self.index(arena)? {

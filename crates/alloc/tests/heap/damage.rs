@@ -157,7 +157,7 @@ fn every_word_that_is_read_matters() {
         "a shelf's slabs do not add up",
         "a tcache holds a block that is not in use",
         "an arena's total is wrong",
-        "bad count in a tcache",
+        "bad count in a cache",
         "bad page map tag",
         "bad slab record",
         "regions do not add up",

@@ -113,3 +113,69 @@ fn a_size_that_is_left_behind_leaves_the_tcache_as_the_heap_grows() {
     (0..1000).for_each(|_| _ = thread.malloc(3000));
     assert!(rig.heap.figures().cached < 32 * KIB);
 }
+
+/// Leaves about `count` chunks of `size` bytes in the depot of the arena that `maker` uses.
+fn fill_depot(maker: &Thread, freer: &Thread, count: usize, size: usize) {
+    for _ in 0..2 {
+        freer.free_all(Vec::from_iter((0..count).map(|_| maker.malloc(size))));
+    }
+    freer.flush_hot();
+    assert!(maker.rig.heap.figures().arenas.depot >= count * size / 10 * 9);
+    maker.rig.audit();
+}
+
+#[test]
+fn blocks_that_another_thread_freed_come_back_whole() {
+    let rig = rig();
+    let (maker, freer) = (rig.attach(), rig.attach());
+    fill_depot(&maker, &freer, 1000, 3000);
+    let before = rig.heap.figures().arenas;
+    let blocks = Vec::from_iter((0..800).map(|_| maker.malloc(3000)));
+    let after = rig.heap.figures().arenas;
+    assert_eq!((after.binned, after.top), (before.binned, before.top));
+    assert!(after.depot <= before.depot - 800 * 3000);
+    maker.free_all(blocks);
+    [maker, freer].into_iter().for_each(Thread::detach);
+    rig.audit_empty();
+}
+
+#[test]
+fn the_depot_is_merged_before_the_heap_grows() {
+    for size in [100, 20 * KIB, 100 * KIB] {
+        let rig = rig();
+        let thread = rig.attach();
+        fill_depot(&thread, &thread, 2000, 3000);
+        let before = rig.heap.figures().arenas.footprint;
+        pile_up(&thread, 2000 * 2500 / size.next_multiple_of(16), size, 16);
+        assert!(rig.heap.figures().arenas.footprint <= before, "{size}");
+        rig.audit();
+    }
+}
+
+#[test]
+fn the_depot_gives_its_pages_back_within_a_second() {
+    let rig = rig();
+    let thread = rig.attach();
+    fill_depot(&thread, &thread, 1000, 3000);
+    for _ in 0..2 {
+        rig.kernel().let_time_pass(501);
+        churn(&thread, 16, ALIGN);
+    }
+    let arenas = rig.heap.figures().arenas;
+    assert!(arenas.depot == 0 && arenas.idle <= 256 * KIB, "{arenas:?}");
+}
+
+#[test]
+fn a_bulky_size_is_rounded_only_while_it_comes_and_goes_at_a_high_rate() {
+    let is_rounded = |pause| {
+        let rig = rig();
+        let thread = rig.attach();
+        for _ in 0..1200 {
+            rig.kernel().let_time_pass(pause);
+            thread.free(thread.malloc(65 * KIB));
+        }
+        thread.malloc(65 * KIB).len >= 72 * KIB
+    };
+    assert!(is_rounded(0));
+    assert!(!is_rounded(2));
+}

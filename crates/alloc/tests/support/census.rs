@@ -19,6 +19,7 @@ struct Totals {
     footprint: usize,
     binned: usize,
     fast: usize,
+    depot: usize,
     top: usize,
     free_slots: usize,
     mapped: usize,
@@ -73,9 +74,10 @@ fn check_blocks<O: Observer>(rig: &Rig<O>) {
     for arena in walk.arenas().map(Result::unwrap) {
         totals.footprint += walk.regions(&arena).map(|region| region.unwrap().len()).sum::<usize>();
         let binned = walk.binned(&arena, |place, _, chunk| {
-            if place == Place::Fastbin {
-                totals.fast += chunk.len();
-                used.remove(&(chunk.start + HEADER)).expect("a fastbin holds a chunk once");
+            if place.is_unmerged() {
+                *if place == Place::Depot { &mut totals.depot } else { &mut totals.fast } +=
+                    chunk.len();
+                used.remove(&(chunk.start + HEADER)).expect("an unmerged chunk is listed once");
             }
             Ok(())
         });
@@ -104,6 +106,7 @@ fn check_blocks<O: Observer>(rig: &Rig<O>) {
         footprint: arenas.footprint,
         binned: arenas.binned,
         fast: arenas.fast,
+        depot: arenas.depot,
         top: arenas.top,
         free_slots: arenas.free_slots,
         mapped: figures.mapped,

@@ -12,13 +12,14 @@ pub(crate) const PREV_INUSE: u64 = chunk::SizeWord::PREV_INUSE as u64;
 pub(crate) const IS_MMAPPED: u64 = chunk::SizeWord::IS_MMAPPED as u64;
 pub(crate) const NON_MAIN_ARENA: u64 = chunk::SizeWord::NON_MAIN_ARENA as u64;
 const IS_SLOT: u64 = chunk::SizeWord::IS_SLOT as u64;
+const IS_ROUNDED: u64 = chunk::SizeWord::IS_ROUNDED as u64;
 
 /// A chunk's size and flags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 pub(crate) struct SizeWord(pub u64);
 
 impl SizeWord {
-    /// As glibc reads it, which has no `IS_SLOT`.
+    /// As glibc reads it, which has no flags in the high bits.
     pub fn size(self) -> u64 {
         self.0 & !(PREV_INUSE | IS_MMAPPED | NON_MAIN_ARENA)
     }
@@ -34,6 +35,7 @@ impl SizeWord {
             (IS_MMAPPED, "IS_MMAPPED"),
             (NON_MAIN_ARENA, "NON_MAIN_ARENA"),
             (IS_SLOT, "IS_SLOT"),
+            (IS_ROUNDED, "IS_ROUNDED"),
         ]
         .into_iter()
         .filter_map(move |(flag, name)| self.has(flag).then_some(name))
@@ -94,6 +96,8 @@ pub enum State {
     Tcache,
     /// Freed, and not yet merged with its neighbours.
     Fastbin,
+    /// Freed, and kept whole by its arena for a hot medium size.
+    Depot,
     /// Free, and not yet sorted into a bin.
     Unsorted,
     /// Free, in a bin for its exact size.
@@ -118,10 +122,11 @@ pub enum State {
 
 impl State {
     /// Every state, in the order of their numbers.
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::InUse,
         Self::Tcache,
         Self::Fastbin,
+        Self::Depot,
         Self::Unsorted,
         Self::SmallBin,
         Self::LargeBin,
@@ -140,6 +145,7 @@ impl State {
             Self::InUse => "in-use",
             Self::Tcache => "tcache",
             Self::Fastbin => "fastbin",
+            Self::Depot => "depot",
             Self::Unsorted => "unsorted",
             Self::SmallBin => "small-bin",
             Self::LargeBin => "large-bin",
@@ -167,7 +173,7 @@ impl State {
     pub(crate) fn usage(self) -> Usage {
         match self {
             Self::InUse => Usage::InUse,
-            Self::Tcache | Self::Fastbin => Usage::Cached,
+            Self::Tcache | Self::Fastbin | Self::Depot => Usage::Cached,
             Self::Unsorted
             | Self::SmallBin
             | Self::LargeBin

@@ -71,6 +71,7 @@ impl Mallinfo {
     pub(super) fn add_chunk(&mut self, state: State, size: u64, in_main_arena: bool) {
         match state {
             State::Fastbin => (self.smblks, self.fsmblks) = (self.smblks + 1, self.fsmblks + size),
+            State::Depot => {}
             _ if state.usage() == Usage::Free => self.ordblks += 1,
             _ => return,
         }
@@ -148,6 +149,7 @@ impl Display for Bin {
         let kind = match self.kind {
             State::Tcache => "the tcache",
             State::Fastbin => "a fastbin",
+            State::Depot => "the depot",
             State::Unsorted => "the unsorted bin",
             State::SmallBin => "a small bin",
             State::LargeBin => "a large bin",

@@ -158,6 +158,7 @@ fn in_chunk(address: Address, Row { chunk, arena, .. }: &Row) -> String {
         State::InUse => "in use",
         State::Tcache => "freed and in a tcache",
         State::Fastbin => "freed and in a fastbin",
+        State::Depot => "freed and in the depot",
         State::Unsorted => "free and in the unsorted bin",
         State::SmallBin => "free and in a small bin",
         State::LargeBin => "free and in a large bin",

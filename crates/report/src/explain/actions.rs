@@ -32,7 +32,7 @@ pub enum Action {
 pub enum Chore {
     Refill,
     Flush,
-    Consolidate,
+    Consolidate(Place),
     EmptySlab,
     Dissolve,
     Purge,
@@ -88,10 +88,12 @@ impl Reader {
             }
             (Step::Reused { block, from }, _) if let_go(next) == Some(block.address()) => {
                 self.open = None;
-                self.count(
-                    if from == Place::Fastbin { Chore::Consolidate } else { Chore::Flush },
-                    1,
-                );
+                let chore = match (from, next) {
+                    (Place::Depot, Step::Cached { .. }) => Chore::Refill,
+                    (Place::Fastbin | Place::Depot, _) => Chore::Consolidate(from),
+                    _ => Chore::Flush,
+                };
+                self.count(chore, 1);
             }
             _ => return false,
         }

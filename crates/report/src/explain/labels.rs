@@ -21,7 +21,7 @@ pub fn number(value: usize) -> Number {
 pub fn phrase(place: Place) -> String {
     let article = match place {
         Place::Top => "",
-        Place::Tcache | Place::Unsorted | Place::Tree => "the ",
+        Place::Tcache | Place::Depot | Place::Unsorted | Place::Tree => "the ",
         Place::Fastbin | Place::SmallBin | Place::LargeBin => "a ",
         Place::Slab => "its ",
     };
@@ -37,7 +37,7 @@ pub fn status(piece: &Piece) -> String {
         State::Cached { thread, .. } => format!("in thread {thread}'s tcache"),
         State::Free(Place::Top) => "top".into(),
         State::Free(Place::Tree) => "free".into(),
-        State::Free(Place::Fastbin) => "in a fastbin".into(),
+        State::Free(place) if place.is_unmerged() => format!("in {}", phrase(place)),
         State::Free(place) => format!("free in {}", phrase(place)),
         State::Slab(slots) => format!(
             "slab: {} of {}, {} in use, {} cached",
@@ -67,6 +67,7 @@ pub fn summary(chunks: &[&Piece]) -> String {
 pub enum Look {
     Used,
     Tcache,
+    /// In a fastbin or the depot.
     Fastbin,
     Free,
     Top,
@@ -86,7 +87,7 @@ impl Look {
             State::Mapping => Self::Mapping,
             State::InUse { .. } => Self::Used,
             State::Cached { .. } => Self::Tcache,
-            State::Free(Place::Fastbin) => Self::Fastbin,
+            State::Free(place) if place.is_unmerged() => Self::Fastbin,
             State::Free(Place::Top) => Self::Top,
             State::Free(_) => Self::Free,
             State::Slab(_) => Self::Slab,

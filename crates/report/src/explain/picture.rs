@@ -84,7 +84,7 @@ impl Piece {
 
     /// Whether the next chunk's `PREV_INUSE` is set.
     pub fn looks_in_use(&self) -> bool {
-        !matches!(self.state, State::Free(place) if place != Place::Fastbin)
+        !matches!(self.state, State::Free(place) if !place.is_unmerged())
     }
 }
 

@@ -11,6 +11,7 @@ use clearheap_text::BOLD;
 
 use super::labels::{Look, number};
 use super::picture::{Layer, Picture, Piece, State};
+use clearheap_alloc::observer::Place;
 
 /// With the topic before it, it fits 100 columns.
 const WIDTH: usize = 76;
@@ -54,6 +55,7 @@ fn cell(chunk: &Piece) -> String {
             return format!("[slab: {in_use} of {count} slots in use]");
         }
         (_, Look::Tcache) => "tcache".into(),
+        (State::Free(Place::Depot), _) => "depot".into(),
         (_, Look::Fastbin) => "fastbin".into(),
         (_, Look::Free) => "free".into(),
         (_, Look::Top) => "top".into(),

@@ -192,7 +192,7 @@ fn assert_is_whole(passage: &Passage, given: Option<Block>, result: Option<Block
         Tcache => text.starts_with("gives") || text.starts_with("keeps"),
         Tree => text.starts_with("gets"),
         Mmap => text.contains("of its own"),
-        Fastbin | Unsorted | SmallBin | LargeBin | Top | Slab => true,
+        Fastbin | Depot | Unsorted | SmallBin | LargeBin | Top | Slab => true,
         FirstFit | BestFit | WorstFit | InPlace | Mremap | Munmap => true,
         _ => false,
     };

@@ -27,6 +27,7 @@ topics! {
     Size => "size",
     Tcache => "tcache",
     Fastbin => "fastbin",
+    Depot => "depot",
     Unsorted => "unsorted bin",
     SmallBin => "small bin",
     LargeBin => "large bin",
@@ -65,6 +66,7 @@ impl From<Place> for Topic {
         match place {
             Place::Tcache => Self::Tcache,
             Place::Fastbin => Self::Fastbin,
+            Place::Depot => Self::Depot,
             Place::Unsorted => Self::Unsorted,
             Place::SmallBin => Self::SmallBin,
             Place::LargeBin => Self::LargeBin,

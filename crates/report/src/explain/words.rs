@@ -390,10 +390,10 @@ impl Words<'_> {
                 format!("the tcache gets {} for later requests", some("more block")),
             ),
             Chore::Flush => (Topic::Flush, format!("the tcache hands back {}", some("block"))),
-            Chore::Consolidate => (
-                Topic::Consolidate,
-                format!("the fastbins let go of {}, to be merged", some("chunk")),
-            ),
+            Chore::Consolidate(from) => {
+                let who = if from == Place::Depot { "the depot lets" } else { "the fastbins let" };
+                (Topic::Consolidate, format!("{who} go of {}, to be merged", some("chunk")))
+            }
             Chore::EmptySlab => {
                 (Topic::EmptySlab, format!("frees {} with no slot taken", some("slab")))
             }

@@ -1,4 +1,4 @@
-use super::{Class, Kind, MAX_MEDIUM, MAX_SLOT};
+use super::{Class, Kind, MAX_MEDIUM, MAX_SLOT, MAX_TABLED};
 use crate::chunk::{self, ALIGN, HEADER, MIN_CHUNK, WORD};
 use crate::parts::slab::SLAB;
 
@@ -8,11 +8,15 @@ fn of_kind(kind: Kind) -> impl Iterator<Item = Class> {
 
 #[test]
 fn a_hot_request_gets_the_least_class_that_holds_it() {
-    for request in 1..=2 * MAX_MEDIUM {
+    for request in 1..=2 * MAX_TABLED {
         let slot = Class::slots().find(|class| class.size() >= request);
         let medium = || of_kind(Kind::Medium).find(|class| class.size() - HEADER >= request);
         assert_eq!(Class::slot_for(request), slot, "{request}");
-        assert_eq!(Class::hot_for(request), slot.or_else(medium), "{request}");
+        assert_eq!(
+            Class::hot_for(request),
+            slot.or_else(medium).filter(|it| !it.is_bulky()),
+            "{request}"
+        );
     }
     assert_eq!(Class::hot_for(usize::MAX), None);
     assert_eq!(Class::hot_for(0), Class::hot_for(1));
@@ -32,7 +36,7 @@ fn an_aligned_request_gets_the_least_slot_that_is_a_multiple() {
 
 #[test]
 fn a_freed_chunk_goes_to_a_class_whose_requests_it_holds() {
-    for size in (MIN_CHUNK..=4 * MAX_MEDIUM).step_by(ALIGN) {
+    for size in (MIN_CHUNK..=2 * MAX_MEDIUM).step_by(ALIGN) {
         let exact = Class::all().find(|class| class.kind() != Kind::Slot && class.size() == size);
         assert_eq!(Class::of_chunk(size), exact, "{size}");
         let medium = of_kind(Kind::Medium).find(|class| class.size() >= size);

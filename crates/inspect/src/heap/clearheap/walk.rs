@@ -88,14 +88,12 @@ impl<V: FnMut(&Chunk)> Walk<'_, V> {
             }));
         }
         for (index, arena) in arenas.iter().enumerate() {
-            let mut enter = |place, number, chunk: clearheap_alloc::address::Span| {
+            let enter = |place, number, chunk: clearheap_alloc::address::Span| {
                 let block = (chunk.start + HEADER).into();
                 enter(Owner::Arena(index), state_in(place), number, block, chunk.len())
             };
             results.push(match depth {
-                Depth::Headers => {
-                    own.fastbins(arena, |number, chunk| enter(Place::Fastbin, number, chunk))
-                }
+                Depth::Headers => own.unmerged(arena, enter),
                 _ => own.binned(arena, enter),
             });
         }
@@ -239,6 +237,7 @@ fn state_in(place: Place) -> State {
     match place {
         Place::Tcache => State::Tcache,
         Place::Fastbin => State::Fastbin,
+        Place::Depot => State::Depot,
         Place::Unsorted => State::Unsorted,
         Place::SmallBin => State::SmallBin,
         Place::LargeBin => State::LargeBin,

@@ -1,4 +1,4 @@
-//! A hole is a run of free memory between blocks in use, as it would be once fastbins are merged.
+//! A hole is a run of free memory between blocks in use, as it would be once fastbins and depots are merged.
 
 use std::fmt::{self, Display};
 
@@ -75,7 +75,9 @@ impl<'a> Holes<'a> {
         }
         if chunk.state == State::Top {
             self.reach_top(chunk.extent);
-        } else if chunk.state.usage() == Usage::Free || chunk.state == State::Fastbin {
+        } else if chunk.state.usage() == Usage::Free
+            || matches!(chunk.state, State::Fastbin | State::Depot)
+        {
             self.hole = if self.hole.is_empty() {
                 chunk.extent
             } else {
