@@ -18,7 +18,9 @@ use crate::statistics::Sample;
 use crate::workload::{Workload, debian_program, output_of};
 
 const CLEARHEAP: &str = env!("CARGO_BIN_EXE_clearheap");
-const INTERVAL: &str = "32K";
+const INTERVALS: [&str; 2] = ["32K", "4K"];
+/// Only a program with a lower peak than this is sampled at the second interval too.
+const SMALL_HEAP: f64 = (8 << 20) as f64;
 /// A function is a large holder if it has this share of the peak, with its callees.
 const LARGE: f64 = 0.1;
 /// A sample's cost is smaller than one run's noise, so it gets this many times the rounds.
@@ -37,13 +39,18 @@ pub fn report(harness: &Harness) -> Result<()> {
     let mut costs = table(&["Alone", "heaptrack adds", "record adds", "--system-malloc adds"]);
     let mut traces =
         table(&["Allocations", "Against heaptrack", "Bytes each", "report", "heaptrack_print"]);
-    let mut samples =
-        table(&["Cost", "Peak", "Error, median run", "Worst run", "Another full recording"]);
+    let mut samples = table(&[
+        "--sample",
+        "Cost",
+        "Peak",
+        "Error, median run",
+        "Worst run",
+        "Another full recording",
+    ]);
 
     // Each recorder is compared with a plain run on the same malloc.
     let whole = harness.among(columns(&["glibc", "heaptrack", "system", "clearheap", "record"]));
-    let mut sampled = harness.among(columns(&["clearheap", "sample"]));
-    sampled.options.rounds = harness.options.rounds.saturating_mul(MORE_ROUNDS);
+    let sample_rounds = harness.options.rounds.saturating_mul(MORE_ROUNDS);
     let cache = TempDir::new()?;
     for warming in [&["run", "true"][..], &["record", "-o", "/dev/null", "true"]] {
         output_of(Command::new(CLEARHEAP).args(warming).env("XDG_CACHE_HOME", cache.path()))?;
@@ -64,10 +71,17 @@ pub fn report(harness: &Harness) -> Result<()> {
         costs.row(name, [alone, all, share(added(record, clearheap)), share(added(system, glibc))]);
         traces.row(name, compare_traces(&record[0], &heaptrack[0])?);
 
+        let is_small = peak_of(&record[0].holders()?) < SMALL_HEAP;
+        let intervals = &INTERVALS[..if is_small { 2 } else { 1 }];
+        let mut sampled = harness.among(columns(&[&["clearheap"], intervals].concat()));
+        sampled.options.rounds = sample_rounds;
         let runs = sampled.interleave(name, run)?;
-        let cost = paired(&runs[1], &runs[0], |run, plain| 100.0 * (run / plain - 1.0));
-        let cost = format!("{:+.1}% ± {:.1}", cost.median(), cost.error_of_median());
-        samples.row(name, [cost].into_iter().chain(compare_holders(record, &runs[1])?));
+        for (interval, samples_at) in intervals.iter().zip(&runs[1..]) {
+            let cost = paired(samples_at, &runs[0], |run, plain| 100.0 * (run / plain - 1.0));
+            let cost = format!("{:+.1}% ± {:.1}", cost.median(), cost.error_of_median());
+            let errors = compare_holders(record, samples_at)?;
+            samples.row(name, [interval.to_string(), cost].into_iter().chain(errors));
+        }
     }
 
     let (rounds, scale) = (harness.options.rounds, harness.options.scale);
@@ -77,9 +91,7 @@ pub fn report(harness: &Harness) -> Result<()> {
     markdown::heading("Recording", &legend);
     costs.print();
     traces.print();
-    let rounds = sampled.options.rounds;
-    let legend =
-        format!("--sample {INTERVAL}: the median cost with its standard error. Rounds: {rounds}.");
+    let legend = format!("The median cost with its standard error. Rounds: {sample_rounds}.");
     markdown::heading("Sampling", &legend);
     samples.print();
     Ok(())
@@ -111,7 +123,7 @@ fn run(workload: &Workload, way: &str, cache: &Path) -> Result<Run> {
         "system" => under(CLEARHEAP.as_ref(), &["record", "--system-malloc"]),
         "clearheap" => under(CLEARHEAP.as_ref(), &["run"]),
         "record" => under(CLEARHEAP.as_ref(), &["record"]),
-        _ => under(CLEARHEAP.as_ref(), &["record", "--sample", INTERVAL]),
+        interval => under(CLEARHEAP.as_ref(), &["record", "--sample", interval]),
     };
     let start = Instant::now();
     let output = command.env("XDG_CACHE_HOME", cache).output()?;
@@ -165,7 +177,7 @@ fn compare_traces(record: &Run, heaptrack: &Run) -> Result<[String; 5]> {
 /// full recordings is how much the program itself differs from run to run.
 fn compare_holders(full: &[Run], sampled: &[Run]) -> Result<[String; 4]> {
     let exact = full[0].holders()?;
-    let peak = exact.values().copied().fold(0.0, f64::max);
+    let peak = peak_of(&exact);
     let error = |run: &Run| {
         let found = run.holders()?;
         let large = exact.iter().filter(|&(_, &bytes)| bytes >= LARGE * peak);
@@ -182,6 +194,11 @@ fn compare_holders(full: &[Run], sampled: &[Run]) -> Result<[String; 4]> {
         worst(sampled),
         worst(others),
     ])
+}
+
+/// The outermost function holds it all.
+fn peak_of(holders: &HashMap<String, f64>) -> f64 {
+    holders.values().copied().fold(0.0, f64::max)
 }
 
 fn timed(command: &mut Command) -> Result<(f64, String)> {

@@ -56,5 +56,5 @@ pub use buffer::BufferHeap;
 #[cfg(hosted)]
 pub use global::Clearheap;
 #[cfg(hosted)]
-pub use parts::class::MAX_SLOT;
+pub use parts::class::{CLASSES, MAX_SLOT, class_number};
 pub use setting::Fit;

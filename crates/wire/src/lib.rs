@@ -11,12 +11,14 @@
 //! come from one build, so none of this is a stable format.
 #![no_std]
 
+mod by_size;
 pub mod check;
 mod message;
 mod note;
 mod ring;
 mod setup;
 
+pub use self::by_size::BySize;
 pub use self::message::{Allocation, Function, MemoId, Message, Module, Stack, Timestamp};
 pub use self::note::{Call, Note, Window};
 pub use self::ring::{Ring, RingHeader};

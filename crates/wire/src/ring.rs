@@ -11,7 +11,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 use clearheap_alloc::address::{Address, Span};
 
-use crate::{Message, Timestamp};
+use crate::{BySize, Message, Timestamp};
 
 const WORD: usize = size_of::<usize>();
 /// In words: enough messages to hide the way from another core.
@@ -34,15 +34,24 @@ pub struct RingHeader {
     pub exit_status: AtomicU32,
     /// It changes with each of the reader's rounds, and so tells the writer that time has passed.
     pub round: AtomicU32,
-    /// Unless it is 0, the reader wants one sample for this many bytes.
-    pub interval: AtomicUsize,
     /// The nanoseconds that the writer has spent on samples, since the reader last took them.
     pub sampling_time: AtomicU64,
     /// One more than the writer's CPU, or 0.
     cpu: AtomicU32,
+    /// Unless it is 0, the reader wants one sample for this many bytes.
+    pub intervals: BySize<AtomicUsize>,
 }
 
 impl RingHeader {
+    /// For the reader. An interval that stays the same stays in the writer's cache.
+    pub fn set_intervals(&self, wanted: &BySize<usize>) {
+        for (interval, &wanted) in self.intervals.0.iter().zip(&wanted.0) {
+            if interval.load(Relaxed) != wanted {
+                interval.store(wanted, Relaxed);
+            }
+        }
+    }
+
     /// For the writer: says where it runs.
     pub fn tell_cpu(&self, cpu: usize) {
         self.cpu.store(cpu as u32 + 1, Relaxed);

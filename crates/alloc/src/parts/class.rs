@@ -35,7 +35,7 @@ const FIRST_SMALL: usize = 1 + SLOT_CLASSES;
 const LAST_SMALL: usize = FIRST_SMALL + (MAX_SMALL - MIN_CHUNK) / ALIGN;
 pub(crate) const MEDIUM_CLASSES: usize = Medium::rung(MAX_MEDIUM);
 /// There is no class 0, so that 0 can stand for none in a table.
-pub(crate) const CLASSES: usize = LAST_SMALL + MEDIUM_CLASSES + 1;
+pub const CLASSES: usize = LAST_SMALL + MEDIUM_CLASSES + 1;
 /// A medium class borrows from so many larger ones, whose blocks are at most half as large again.
 const LENDERS: usize = 4;
 
@@ -200,6 +200,12 @@ impl Class {
         let coarse = self.index().saturating_sub(MAX_FINE / ALIGN);
         self.index() * ALIGN + coarse * (COARSE_STEP - ALIGN)
     }
+}
+
+/// The number, below [`CLASSES`], of the class that serves a request once it is hot, or else 0.
+#[inline(always)]
+pub fn class_number(request: usize) -> usize {
+    Class::hot_for(request).map_or(0, Class::index)
 }
 
 /// 2^32 over each slot size, rounded up, and 0 for any other byte. A product with it holds the

@@ -1,4 +1,5 @@
-//! A thread's bytes are counted off into intervals, and each gets one random *point*:
+//! A thread's bytes of each size class are counted off into intervals, and each interval gets one
+//! random *point*:
 //!
 //! ```text
 //! blocks     |  a  | b |   c    | d |e|    f     |
@@ -6,27 +7,35 @@
 //! ```
 //!
 //! Every byte of an interval has the same chance, so its point stands for all of them without bias.
-//! Unlike independent points, these leave almost no error in a long run of one caller's blocks.
+//! Unlike independent points, these leave almost no error where one caller has most of a class's
+//! blocks for a while.
 
 use core::cell::Cell;
 use core::num::NonZeroUsize;
+
+use clearheap_wire::BySize;
 
 use super::seat::Seat;
 
 /// All zeroes in a thread that has no seat, so that its first allocation does not pass.
 pub struct Countdown {
     /// Up to and with the next stop: the point, or else the interval's last byte.
-    left: Cell<usize>,
-    /// From the point to the end of its interval, until the point is reached.
-    beyond: Cell<Option<usize>>,
-    interval: Cell<usize>,
+    left: BySize<Cell<usize>>,
+    intervals: BySize<Interval>,
     random: Cell<u64>,
+}
+
+struct Interval {
+    length: Cell<usize>,
+    /// From the point to the end, until the point is reached.
+    beyond: Cell<Option<usize>>,
 }
 
 impl Countdown {
     pub(super) const fn new() -> Self {
-        let (left, interval) = (Cell::new(0), Cell::new(0));
-        Self { left, beyond: Cell::new(None), interval, random: Cell::new(0) }
+        let intervals = [const { Interval { length: Cell::new(0), beyond: Cell::new(None) } }; _];
+        let left = BySize([const { Cell::new(0) }; _]);
+        Self { left, intervals: BySize(intervals), random: Cell::new(0) }
     }
 
     /// The calling thread's.
@@ -44,49 +53,51 @@ impl Countdown {
     /// The same, if `take` then gives something for that size.
     #[inline(always)]
     pub fn pass_with<T>(&self, size: usize, take: impl FnOnce(usize) -> Option<T>) -> Option<T> {
-        let left = self.left.get();
-        (left > size).then(|| take(size))?.inspect(|_| self.left.set(left - size))
+        let left = self.left.of(size);
+        let rest = left.get().checked_sub(size).filter(|&rest| rest > 0)?;
+        take(size).inspect(|_| left.set(rest))
     }
 
     /// Counts off any block, and returns the bytes that it stands for if it is in the sample. One
     /// that is as long as the interval always is, and stands for itself. New intervals get the
     /// length `wanted`.
     pub(super) fn weigh(&self, size: usize, wanted: NonZeroUsize) -> Option<NonZeroUsize> {
-        if self.left.get() == 0 {
-            self.start_interval(wanted);
+        let (left, Interval { length, beyond }) = (self.left.of(size), self.intervals.of(size));
+        let start_interval = || {
+            let point = ((u128::from(self.random()) * wanted.get() as u128) >> 64) as usize;
+            length.set(wanted.get());
+            left.set(point + 1);
+            beyond.set(Some(wanted.get() - 1 - point));
+        };
+        if left.get() == 0 {
+            start_interval();
         }
-        if size >= self.interval.get() {
+        // Such a block uses up no interval. With `length` alone, its class might never get a new one.
+        if size >= length.get().max(wanted.get()) {
             return NonZeroUsize::new(size);
         }
         let (mut weight, mut rest) = (0, size);
-        while rest >= self.left.get() {
-            rest -= self.left.get();
-            match self.beyond.take() {
+        while rest >= left.get() {
+            rest -= left.get();
+            match beyond.take() {
                 Some(beyond) => {
-                    weight += self.interval.get();
-                    self.left.set(beyond);
+                    weight += length.get();
+                    left.set(beyond);
                 }
-                None => self.start_interval(wanted),
+                None => start_interval(),
             }
         }
-        self.left.set(self.left.get() - rest);
+        left.set(left.get() - rest);
         NonZeroUsize::new(weight)
     }
 
     /// Lets all blocks pass from now on.
     pub(super) fn stop(&self) {
-        self.left.set(usize::MAX);
+        self.left.0.iter().for_each(|left| left.set(usize::MAX));
     }
 
     pub(super) fn seed(&self, seed: u64) {
         self.random.set(seed);
-    }
-
-    fn start_interval(&self, length: NonZeroUsize) {
-        let point = ((u128::from(self.random()) * length.get() as u128) >> 64) as usize;
-        self.interval.set(length.get());
-        self.left.set(point + 1);
-        self.beyond.set(Some(length.get() - 1 - point));
     }
 
     /// A counter, with its bits mixed by a wide multiplication.

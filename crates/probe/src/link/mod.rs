@@ -27,7 +27,7 @@ const TIMED_EVERY: u64 = 8;
 /// In nanoseconds.
 const LONGEST_SAMPLE: u64 = 20_000;
 
-/// What a thread sends with. The writer comes first, on the page that the countdown is on.
+/// What a thread sends with. The writer comes first, on the page that the seat's state is on.
 #[repr(C)]
 pub struct Thread {
     writer: Writer,
@@ -95,7 +95,7 @@ impl Thread {
     /// Counts a block off, and returns the bytes that it stands for if it is in the sample.
     #[inline]
     pub fn weigh(&self, size: usize) -> Option<NonZeroUsize> {
-        let wanted = NonZeroUsize::new(self.writer.ring.header.interval.load(Relaxed));
+        let wanted = NonZeroUsize::new(self.writer.ring.header.intervals.of(size).load(Relaxed));
         let wanted = wanted.or_else(|| setup::get()?.shortest_interval())?;
         Countdown::of_thread().weigh(size, wanted)
     }

@@ -16,6 +16,7 @@ use rustix::thread::sched_getcpu;
 
 use super::clock::Clock;
 use super::socket;
+use crate::setup;
 
 /// How long a writer waits before it asks again whether the command is still there.
 const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
@@ -119,10 +120,11 @@ impl Writer {
     }
 }
 
-/// In words. The first few rings hold a millisecond of the busiest program; a process with many
-/// threads gets smaller ones.
+/// In words. The first few rings hold a millisecond of the busiest program. A process with many
+/// threads gets smaller ones, and so does a sampled one, which has each page to fault in.
 fn capacity(number: usize) -> Result<usize, Errno> {
-    let wanted: usize = if number < 4 { 128 << 10 } else { 32 << 10 };
+    let is_sampled = setup::get().is_some_and(|setup| setup.sample.is_some());
+    let wanted: usize = if number < 4 && !is_sampled { 128 << 10 } else { 32 << 10 };
     // The limit on files holds for shared memory too, and the kernel kills for passing it.
     let limit = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
     let mut choices = (Ring::MIN_CAPACITY.ilog2()..=wanted.ilog2()).rev().map(|log| 1 << log);

@@ -10,11 +10,11 @@ mod process;
 mod socket;
 
 use std::io;
-use std::num::{NonZeroU8, NonZeroUsize};
+use std::num::NonZeroU8;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use clearheap_wire::{Message, Mode, Setup, Timestamp};
+use clearheap_wire::{BySize, Message, Mode, Setup, Timestamp};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use rustix::time::{ClockId, Timespec, clock_gettime};
@@ -56,12 +56,12 @@ pub trait Listener {
 
     /// For how many bytes the process is to send one sample, from the round of `time` on.
     /// It has `spent` so long on samples since the last round.
-    fn interval(
+    fn intervals<'a>(
         &mut self,
-        _process: &mut Self::Process,
+        _process: &'a mut Self::Process,
         _time: Timestamp,
         _spent: Duration,
-    ) -> Option<NonZeroUsize> {
+    ) -> Option<&'a BySize<usize>> {
         None
     }
 
@@ -131,6 +131,8 @@ pub struct Collector<L: Listener> {
     /// Only a recorder works while the program does. Other modes take turns with it.
     affinity: Option<Affinity>,
     pause: Duration,
+    /// A sample leaves little to do, however long the pause.
+    is_sampled: bool,
     next_look: Timestamp,
 }
 
@@ -139,7 +141,15 @@ impl<L: Listener> Collector<L> {
     pub fn new(setup: Setup) -> io::Result<Self> {
         let (socket, pause) = (Socket::bind(setup)?, SHORTEST_PAUSE);
         let affinity = (setup.mode == Mode::Record).then(Affinity::new).flatten();
-        Ok(Self { socket, processes: Vec::new(), affinity, pause, next_look: Timestamp(0) })
+        let is_sampled = setup.sample.is_some();
+        Ok(Self {
+            socket,
+            processes: Vec::new(),
+            affinity,
+            pause,
+            is_sampled,
+            next_look: Timestamp(0),
+        })
     }
 
     /// Sleeps until it is time for a round, or `other` is readable.
@@ -161,11 +171,13 @@ impl<L: Listener> Collector<L> {
             // Before the socket is read, so that every ring of a dead process is known.
             self.processes.iter_mut().for_each(Process::check_alive);
         }
+        let had_none = self.processes.is_empty();
         while let Some((pid, memory)) = self.socket.receive()? {
             process::attach(&mut self.processes, pid, memory, listener);
         }
 
-        if let Some(affinity) = self.affinity.as_mut().filter(|_| looks) {
+        // The first stacks bring the most work: their modules' debug data.
+        if let Some(affinity) = self.affinity.as_mut().filter(|_| looks || had_none) {
             affinity.make_way(self.processes.iter().flat_map(Process::take_cpus));
         }
 
@@ -185,7 +197,8 @@ impl<L: Listener> Collector<L> {
         listener.end_round();
 
         let stretch = (FULLNESS / fullness).min(2.0);
-        let longest = if fullness > 0.0 { LONGEST_BUSY_PAUSE } else { LONGEST_PAUSE };
+        let longest =
+            if fullness > 0.0 && !self.is_sampled { LONGEST_BUSY_PAUSE } else { LONGEST_PAUSE };
         self.pause = self.pause.mul_f64(stretch).clamp(SHORTEST_PAUSE, longest);
         if fullness > 2.0 * FULLNESS {
             self.pause = SHORTEST_PAUSE;

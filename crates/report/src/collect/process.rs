@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::mem;
-use std::num::{NonZeroU8, NonZeroUsize};
+use std::num::NonZeroU8;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
@@ -96,8 +96,10 @@ impl<L: Listener> Process<L> {
         let exit_status = listener.exit_status(&self.heard).map_or(0, NonZeroU8::get);
         let spent = |reader: &Reader| reader.ring().header.sampling_time.swap(0, Relaxed);
         let spent = self.readers.iter().map(spent).map(Duration::from_nanos).sum();
-        let interval = listener.interval(&mut self.heard, time, spent).map_or(0, NonZeroUsize::get);
-        self.readers.iter().for_each(|reader| reader.acknowledge(exit_status, interval));
+        if let Some(intervals) = listener.intervals(&mut self.heard, time, spent) {
+            self.readers.iter().for_each(|reader| reader.ring().header.set_intervals(intervals));
+        }
+        self.readers.iter().for_each(|reader| reader.acknowledge(exit_status));
         fullness
     }
 
@@ -174,10 +176,9 @@ impl Reader {
     }
 
     /// Tells the writer how far its messages have been heard.
-    fn acknowledge(&self, exit_status: u8, interval: usize) {
+    fn acknowledge(&self, exit_status: u8) {
         let header = self.ring().header;
         header.exit_status.store(exit_status.into(), Relaxed);
-        header.interval.store(interval, Relaxed);
         header.round.fetch_add(1, Relaxed);
         let heard = (self.total_words - (self.words.len() - self.next)) as u32;
         if header.heard.swap(heard, SeqCst) != heard && header.is_awaited.load(SeqCst) {

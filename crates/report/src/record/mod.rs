@@ -18,10 +18,9 @@ mod stacks;
 
 use std::fs::File;
 use std::io;
-use std::num::NonZeroUsize;
 use std::time::{Duration, SystemTime};
 
-use clearheap_wire::{Message, Setup, Timestamp};
+use clearheap_wire::{BySize, Message, Setup, Timestamp};
 
 use self::code::Code;
 use self::output::Output;
@@ -126,13 +125,13 @@ impl Listener for Recorder {
         }
     }
 
-    fn interval(
+    fn intervals<'a>(
         &mut self,
-        process: &mut Process,
+        process: &'a mut Process,
         time: Timestamp,
         spent: Duration,
-    ) -> Option<NonZeroUsize> {
-        process.choose_interval(self.time(time), spent)
+    ) -> Option<&'a BySize<usize>> {
+        process.choose_intervals(self.time(time), spent)
     }
 
     fn look(&mut self, process: &mut Process, look: Look) {

@@ -1,11 +1,11 @@
 //! One process's messages, as events: it pairs each free with its block.
 
 use std::fs;
-use std::num::{NonZeroU64, NonZeroUsize};
+use std::num::NonZeroU64;
 use std::time::Duration;
 
 use clearheap_alloc::address::Address;
-use clearheap_wire::{Function, Message};
+use clearheap_wire::{BySize, Function, Message};
 
 use super::blocks::{Blocks, Live};
 use super::code::Code;
@@ -22,7 +22,7 @@ pub struct Process {
     pub(super) number: ProcessNumber,
     pub(super) batch_start: Time,
     pid: u32,
-    pace: Option<Pace>,
+    pace: Option<Box<Pace>>,
     events: Encoder,
     stacks: Stacks,
     threads: Vec<Thread>,
@@ -51,7 +51,7 @@ impl Process {
             number,
             batch_start: Time(0),
             pid,
-            pace,
+            pace: pace.map(Box::new),
             events: Encoder::default(),
             stacks: Stacks::default(),
             threads: Vec::new(),
@@ -125,8 +125,11 @@ impl Process {
             Function::Realloc => (None, thread.reallocating.take().map(|(_, old)| old)),
             Function::Malloc | Function::Calloc => (None, None),
         };
-        self.live_bytes =
-            self.live_bytes.wrapping_add(bytes).wrapping_sub(old.map_or(0, |old| old.bytes));
+        old.inspect(|&old| self.count_out(old));
+        if let Some(pace) = &mut self.pace {
+            pace.allocated(block, call.size, bytes);
+        }
+        self.live_bytes = self.live_bytes.wrapping_add(bytes);
         self.peak_bytes = self.peak_bytes.max(self.live_bytes);
         self.allocations += Amount::of(size, weight).blocks;
 
@@ -144,9 +147,17 @@ impl Process {
 
     #[inline(always)]
     fn free(&mut self, ring: RingId, time: Time, live: Live) {
-        self.live_bytes = self.live_bytes.wrapping_sub(live.bytes);
+        self.count_out(live);
         self.enter(ring, time);
         self.events.push(Event::Freed(live.number));
+    }
+
+    #[inline(always)]
+    fn count_out(&mut self, live: Live) {
+        self.live_bytes = self.live_bytes.wrapping_sub(live.bytes);
+        if let Some(pace) = &mut self.pace {
+            pace.freed(live.number);
+        }
     }
 
     /// Writes the thread and the time, where they have changed.
@@ -166,8 +177,12 @@ impl Process {
         }
     }
 
-    pub(super) fn choose_interval(&mut self, time: Time, spent: Duration) -> Option<NonZeroUsize> {
-        self.pace.as_mut()?.choose(time, spent, self.peak_bytes)
+    pub(super) fn choose_intervals(
+        &mut self,
+        time: Time,
+        spent: Duration,
+    ) -> Option<&BySize<usize>> {
+        Some(self.pace.as_mut()?.choose(time, spent, self.peak_bytes))
     }
 
     pub(super) fn look(&mut self, time: Time, look: Look) {
