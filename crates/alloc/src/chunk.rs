@@ -46,11 +46,11 @@ impl SizeWord {
     /// The chunk stands in for a slot: it is cached with the slots, and has a slot's usable size.
     /// It is bit 62, where there is one.
     pub const IS_SLOT: usize = 1_usize.unbounded_shl(62);
-    /// The chunk was rounded up to a hot medium class. It is bit 61, where there is one.
-    pub const IS_ROUNDED: usize = 1_usize.unbounded_shl(61);
-    /// The flags of chunks that were cut for a hot size. No chunk keeps them once it is merged.
-    pub const HOT: usize = Self::IS_SLOT | Self::IS_ROUNDED;
-    const FLAGS: usize = 7 | Self::HOT;
+    /// The chunk was cut for a hot size, and has not been merged since. It is bit 61.
+    pub const IS_HOT: usize = 1_usize.unbounded_shl(61);
+    /// The flags of a chunk that stands in for a slot.
+    pub(crate) const STAND_IN: usize = Self::IS_SLOT | Self::IS_HOT;
+    const FLAGS: usize = 7 | Self::STAND_IN;
 
     /// The chunk's bytes, header included.
     #[inline]

@@ -193,7 +193,7 @@ impl<O: Observer, const HOSTED: bool> Arena<O, HOSTED> {
     pub unsafe fn free(&mut self, chunk: Chunk) -> Result<(), Fault> {
         let span = self.check_in_use(chunk)?;
         // One that stood in for a slot is of a hot size, which never looks in the fastbins.
-        let is_fast = span.len() <= self.max_fast && !chunk.word().has(SizeWord::HOT);
+        let is_fast = span.len() <= self.max_fast && !chunk.word().has(SizeWord::IS_HOT);
         if is_fast && self.fast.push(chunk) {
             observe!(Step::Kept { block: chunk.block(), to: Place::Fastbin });
             return if self.fast.bytes > MAX_FAST_BYTES { self.consolidate() } else { Ok(()) };

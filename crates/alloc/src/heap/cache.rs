@@ -1,6 +1,6 @@
 //! Sizing a thread's stacks, and emptying them.
 
-use super::{Heap, Tcache};
+use super::{Chunks, Heap, Tcache};
 use crate::address::Block;
 use crate::observer::Observer;
 use crate::os::System;
@@ -59,7 +59,7 @@ impl<S: System, O: Observer> Heap<S, O> {
     }
 
     /// Each time that the heap has grown by a step, empties the stacks that have not moved since the
-    /// last. The sizes that a program has left behind then serve those that it wants now.
+    /// last, and the depot. The sizes that a program has left behind then serve those that it wants now.
     #[inline]
     pub(super) fn drop_stale_stacks(&self, tcache: &Tcache) {
         let (before, now) = (tcache.resident.get(), self.ledger.resident());
@@ -72,6 +72,9 @@ impl<S: System, O: Observer> Heap<S, O> {
             let is_stale = tcache.counts[class.index()].replace(count as u16) == count as u16;
             (is_stale && count * class.size() >= WORTH_DROPPING).then_some(capacity / 2)
         });
+        if let Some(own) = self.arena(tcache.arena.get()) {
+            self.with_chunks(own, Call::Free, Chunks::empty_depot);
+        }
     }
 
     /// Empties the stacks for which `capacity`, given the class and its capacity, gives a new one.

@@ -10,7 +10,7 @@ use crate::os::System;
 use crate::parts::class::Class;
 
 /// The chunks of each class that are merged between two looks for room.
-const MERGE_STEP: usize = 16;
+const MERGE_STEP: usize = 128;
 
 impl<S: System, O: Observer> Heap<S, O> {
     /// Moves a batch of `class`, or of one that lends to it, to the tcache. Returns one chunk more.

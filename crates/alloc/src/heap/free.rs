@@ -28,21 +28,36 @@ impl<S: System, O: Observer> Heap<S, O> {
     /// `address` is null, or as for [`Heap::free`].
     #[inline(always)]
     pub unsafe fn free_slot(&self, tcache: &Tcache, address: Address) -> bool {
-        let Some(class) = self.page_map.slot_at(address) else { return false };
-        // SAFETY: no slab lies at null.
+        // SAFETY: the caller's promise.
+        self.page_map
+            .slot_at(address)
+            .is_some_and(|class| unsafe { self.push_unless_freed(tcache, class, address) })
+    }
+
+    /// The second path: the same for a slot or a chunk of a hot size. It is a little longer, but does
+    /// not branch on which of the two it has.
+    ///
+    /// # Safety
+    /// As for [`Heap::free_slot`].
+    #[inline(always)]
+    pub unsafe fn free_hot(&self, tcache: &Tcache, address: Address) -> bool {
+        let Some((class, is_chunk)) = self.hot_class(address) else { return false };
+        // SAFETY: the caller's promise.
+        let is_cached = unsafe { self.push_unless_freed(tcache, class, address) };
+        if is_cached {
+            tcache.chunk_frees.update(|count| count + u32::from(is_chunk));
+        }
+        is_cached
+    }
+
+    /// # Safety
+    /// A block of `class` lies at `address`, and the program has given it up.
+    #[inline(always)]
+    unsafe fn push_unless_freed(&self, tcache: &Tcache, class: Class, address: Address) -> bool {
+        // SAFETY: no block lies at null.
         let block = unsafe { Block::at_unchecked(address) };
         let key = self.key(block);
         !Self::holds_key(block, key) && self.push(tcache, class, block, key)
-    }
-
-    /// The second path: frees `block` if it is a chunk that `tcache` has room for.
-    ///
-    /// # Safety
-    /// As for [`Heap::free`].
-    #[inline(always)]
-    pub unsafe fn free_cached_chunk(&self, tcache: &Tcache, block: Block) -> bool {
-        let class = self.plain_chunk(block).and_then(|(word, _)| class_of(word));
-        class.is_some_and(|class| self.push(tcache, class, block, self.key(block)))
     }
 
     /// Frees a block.
@@ -52,6 +67,15 @@ impl<S: System, O: Observer> Heap<S, O> {
     /// the process.
     #[inline]
     pub unsafe fn free(&self, tcache: &Tcache, block: Block) {
+        // Most chunks of cold and of bulky sizes need none of the chores.
+        let class = self.plain_chunk(block).and_then(|(word, _)| class_of(word));
+        if !class.is_some_and(|class| self.push(tcache, class, block, self.key(block))) {
+            self.free_slowly(tcache, block);
+        }
+    }
+
+    #[inline(never)]
+    fn free_slowly(&self, tcache: &Tcache, block: Block) {
         self.release(tcache, block, self.identify(block, Call::Free));
     }
 

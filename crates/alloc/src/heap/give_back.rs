@@ -61,6 +61,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         let now = self.system.now();
         // A wrapped clock may have called the heap.
         tcache.countdown.set(countdown);
+        tcache.choose_free_path();
         if self.thread_count.get() > 1 {
             self.return_strays(tcache);
         }

@@ -4,8 +4,10 @@
 //! The key is cleared when the block is handed out. A program may still copy an old key back, as
 //! padding, so a match is only a reason to look closely.
 
+use core::hint::select_unpredictable;
+
 use super::{Heap, SharedArena};
-use crate::address::Block;
+use crate::address::{Address, Block};
 use crate::arena::MAX_CHUNK;
 use crate::chunk::{ALIGN, Chunk, HEADER, MIN_CHUNK, SizeWord, WORD};
 use crate::fault::{Fault, Misuse};
@@ -14,6 +16,7 @@ use crate::os::System;
 use crate::os::message::Call;
 use crate::parts::class::Class;
 use crate::parts::page_map::Tag;
+use crate::parts::relaxed::Word;
 use crate::parts::slab::SLAB;
 
 /// A block that is in use.
@@ -72,12 +75,27 @@ impl<S: System, O: Observer> Heap<S, O> {
         (!Self::holds_key(block, self.key(block))).then_some(class)
     }
 
+    /// The class of the block `at`, if that is of a hot size up to 64 KiB, and whether it is a chunk.
+    /// No branch asks that: a slot is given the size word of a chunk that stands in for it.
+    #[inline(always)]
+    pub(super) fn hot_class(&self, at: Address) -> Option<(Class, bool)> {
+        let tag = self.page_map.tag_in_leaf(at)?;
+        let is_chunk = tag.arena().is_some();
+        // A chunk's block may begin wherever one of the smallest slots could.
+        let slots = Class::slot_at(select_unpredictable(is_chunk, 1, tag.0), (at.0 % SLAB) as u32)?;
+        let word = select_unpredictable(is_chunk, at - WORD, Address::of(slots.stand_in_word()));
+        // SAFETY: it is in the table, or else the granule is an arena's, and a region begins with a
+        // record and a header.
+        let word = SizeWord(unsafe { &*word.as_ptr::<Word>() }.get());
+        Some((Class::of_hot_chunk(word)?, is_chunk))
+    }
+
     /// The size word of `block` and its arena's number, if it is plainly a chunk in use.
     #[inline(always)]
     pub(super) fn plain_chunk(&self, block: Block) -> Option<(SizeWord, u8)> {
         let (word, number) = self.likely_chunk(block)?;
         // The next header is often a cache miss, and is checked when either chunk is merged.
-        if word.has(SizeWord::HOT) {
+        if word.has(SizeWord::IS_HOT) {
             return Some((word, number));
         }
         let end = block.address() + word.size();

@@ -2,7 +2,8 @@
 //!
 //! A size whose stack is empty *borrows* a block from one of the next larger classes. That spares
 //! the arena a visit, and uses memory that would lie idle. Both classes must be hot, or blocks that
-//! stay could each take the place of a larger one.
+//! stay could each take the place of a larger one. A borrow is still a mispredicted branch, so a class
+//! that keeps borrowing is now and then given a block of its own.
 
 use super::allocate::Zeros;
 use super::{Heap, SharedArena, Tcache};
@@ -23,7 +24,8 @@ impl<S: System, O: Observer> Heap<S, O> {
         let is_medium = (MAX_SLOT + 1..=MAX_MEDIUM).contains(&size) && align <= ALIGN;
         let class = is_medium.then(|| Class::medium_from(size + HEADER))??;
         let (lender, heat) = (tcache.lender(class)?, &self.arena(tcache.arena.get())?.heat);
-        (heat.is_hot(class) && heat.is_hot(lender)).then(|| self.pop(tcache, lender, ALIGN))?
+        let may = heat.is_hot(class) && heat.is_hot(lender) && tcache.may_borrow(class);
+        may.then(|| self.pop(tcache, lender, ALIGN))?
     }
 
     /// A block for `request`, which `class` is the least to hold.
@@ -97,7 +99,7 @@ impl<S: System, O: Observer> Heap<S, O> {
             let may_grow = !self.deserves_mapping(request, zeros.are_wanted);
             let first = self.carve_locked(shared, chunks, request, may_grow, &mut zeros.clean)?;
             let Some(first) = first else { return Ok(None) };
-            first.add_flag(SizeWord::IS_ROUNDED);
+            first.add_flag(SizeWord::IS_HOT);
             // Each is placed by itself, as if the program had asked for it.
             let batch = if is_plain { tcache.medium_batch(class) } else { 0 };
             while stack.count() < batch
@@ -109,7 +111,7 @@ impl<S: System, O: Observer> Heap<S, O> {
                     break;
                 }
                 let block = chunk.block();
-                chunk.add_flag(SizeWord::IS_ROUNDED);
+                chunk.add_flag(SizeWord::IS_HOT);
                 Self::put_key(block, self.key(block));
                 stack.push_if(block, || true);
                 shared.heat.allocated(class, 1);

@@ -117,7 +117,7 @@ impl<S: System, O: Observer> Heap<S, O> {
                         // SAFETY: `chunk` is new, and holds two of this size or more.
                         rest = unsafe { arena.split(chunk, size) };
                     }
-                    chunk.add_flag(SizeWord::IS_SLOT);
+                    chunk.add_flag(SizeWord::STAND_IN);
                     observe!(Step::StandsIn(chunk.span()));
                     place.set(chunk.block().address().0);
                 }

@@ -15,7 +15,8 @@ use crate::parts::heat::MISS;
 /// Whether a block of `usable` bytes is near enough for `size`. The margin holds the headroom.
 #[inline(always)]
 fn is_near(usable: usize, size: usize) -> bool {
-    size <= usable && usable - size <= usable / 4 + ALIGN
+    // One comparison, for whether a block grows or shrinks is hard to predict.
+    usable.wrapping_sub(size.min(MAX_CHUNK)) <= usable / 4 + ALIGN
 }
 
 impl<S: System, O: Observer> Heap<S, O> {
@@ -100,7 +101,7 @@ impl<S: System, O: Observer> Heap<S, O> {
     /// In a program that grows blocks by small steps, each step makes room for the next few.
     #[inline]
     fn with_headroom(&self, old: usize, size: usize) -> usize {
-        let is_small_step = size > old && size - old < old / 8;
+        let is_small_step = size.wrapping_sub(old + 1) < old / 8;
         if is_small_step && self.settings.fit().is_none() && self.creep_heat.warm(MISS) {
             // A medium class near by lets the tcache serve the move.
             let roomy = old + old / 4;

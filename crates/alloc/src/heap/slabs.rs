@@ -124,7 +124,7 @@ impl<S: System, O: Observer> Heap<S, O> {
                     }
                     rest = (chunk.size() > size).then(|| arena.split(chunk, size));
                 }
-                chunk.add_flag(SizeWord::IS_SLOT);
+                chunk.add_flag(SizeWord::STAND_IN);
                 observe!(Step::StandsIn(chunk.span()));
             }
             // SAFETY: no slot there is taken.

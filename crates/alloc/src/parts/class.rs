@@ -10,7 +10,7 @@
 mod tests;
 
 use crate::address::Block;
-use crate::chunk::{self, ALIGN, HEADER, MIN_CHUNK};
+use crate::chunk::{self, ALIGN, HEADER, MIN_CHUNK, SizeWord};
 use crate::ladder::Ladder;
 use crate::observer::Step;
 
@@ -100,10 +100,22 @@ impl Class {
     /// one's stack its excess would be wasted for good.
     #[inline(always)]
     pub fn of_chunk(size: usize) -> Option<Self> {
-        match CHUNK_CLASSES.get(size / ALIGN) {
-            Some(&index) => (index != 0).then_some(Self(index.into())),
-            None => Self::medium_from(size).filter(|class| class.size() == size),
+        if size <= MAX_SMALL {
+            Some(Self(FIRST_SMALL + size.checked_sub(MIN_CHUNK)? / ALIGN))
+        } else {
+            Self::medium_from(size).filter(|class| class.size() == size)
         }
+    }
+
+    /// The class of the chunk with this word, if that is sound and of a hot size up to 64 KiB.
+    #[inline(always)]
+    pub fn of_hot_chunk(word: SizeWord) -> Option<Self> {
+        const EITHER_WAY: usize =
+            SizeWord::IS_SLOT | SizeWord::PREV_INUSE | SizeWord::NON_MAIN_ARENA;
+        // Any wrong flag ends as a high bit, and so fails the test of the length.
+        let units = (word.0 & !EITHER_WAY ^ SizeWord::IS_HOT).rotate_right(ALIGN.ilog2());
+        let index = *HOT_CHUNK_CLASSES.get(units)?;
+        (index != 0).then_some(Self(index.into()))
     }
 
     /// The least medium class whose chunks have `size` bytes or more, if there is one.
@@ -155,6 +167,12 @@ impl Class {
     pub fn slot_at(number: u8, offset: u32) -> Option<Self> {
         let reciprocal = RECIPROCALS[usize::from(number)];
         (offset.wrapping_mul(reciprocal) < reciprocal).then_some(Self(number.into()))
+    }
+
+    /// The size word of a chunk that stands in for a slot of this class.
+    #[inline(always)]
+    pub fn stand_in_word(self) -> *const usize {
+        STAND_IN_WORDS.as_ptr().wrapping_add(self.index())
     }
 
     /// `offset` divided by the size of this class of slots.
@@ -221,6 +239,16 @@ static RECIPROCALS: [u32; 256] = {
     table
 };
 
+static STAND_IN_WORDS: [usize; 1 + SLOT_CLASSES] = {
+    let mut table = [0; _];
+    let mut number = 1;
+    while number <= SLOT_CLASSES {
+        table[number] = (Class(number).slot_size() + HEADER) | SizeWord::STAND_IN;
+        number += 1;
+    }
+    table
+};
+
 /// [`Class::hot_for`] each multiple of [`ALIGN`].
 static HOT_CLASSES: [u8; MAX_TABLED / ALIGN + 1] = {
     let mut table = [0; _];
@@ -235,12 +263,14 @@ static HOT_CLASSES: [u8; MAX_TABLED / ALIGN + 1] = {
     table
 };
 
-/// [`Class::of_chunk`] each multiple of [`ALIGN`], or 0.
-static CHUNK_CLASSES: [u8; (MAX_TABLED + HEADER) / ALIGN + 1] = {
+/// [`Class::of_hot_chunk`] each multiple of [`ALIGN`], or 0.
+static HOT_CHUNK_CLASSES: [u8; (MAX_TABLED + HEADER) / ALIGN + 1] = {
     let mut table = [0; _];
     let mut index = FIRST_SMALL;
     while Class(index).size() / ALIGN < table.len() {
-        table[Class(index).size() / ALIGN] = index as u8;
+        let size = Class(index).size();
+        table[size / ALIGN] =
+            if size <= MAX_SMALL { slots_up_to(size - HEADER) } else { index } as u8;
         index += 1;
     }
     table

@@ -97,8 +97,13 @@ impl PageMap {
 
     #[inline(always)]
     pub fn tag(&self, address: Address) -> Tag {
-        self.leaf(address)
-            .map_or(Tag::NONE, |leaf| Tag(leaf.tags[granule_of(address)].load(Acquire)))
+        self.tag_in_leaf(address).unwrap_or(Tag::NONE)
+    }
+
+    /// The same, or `None` far from any arena.
+    #[inline(always)]
+    pub fn tag_in_leaf(&self, address: Address) -> Option<Tag> {
+        Some(Tag(self.leaf(address)?.tags[granule_of(address)].load(Acquire)))
     }
 
     /// The class of the slot that begins at `address`, if one does.

@@ -15,6 +15,8 @@ const MAX_INHERITED: usize = 31;
 /// The room that each miss earns a medium class. So the budget goes where it saves most misses,
 /// and not to the largest blocks.
 const MISS_BYTES: usize = 8 << 10;
+/// The bytes of a block that each borrow earns a class of up to 64 KiB.
+const BORROW_BYTES: usize = 256;
 /// The most medium chunks in one refill, which bounds the call's time.
 const MAX_MEDIUM_BATCH: usize = 8;
 
@@ -43,6 +45,10 @@ pub struct Tcache {
     pub(crate) limits: [Limits; CLASSES],
     /// The frees left until the thread looks at the clock.
     pub(crate) countdown: Cell<i32>,
+    /// How many of the recent frees were of hot chunks. It is halved at each look at the clock.
+    pub(crate) chunk_frees: Cell<u32>,
+    /// Whether those are so many that `free` had better not guess that a block is a slot.
+    pub(crate) is_mixed: Cell<bool>,
     /// False for one that no thread owns: nothing in it may change.
     pub(crate) is_owned: Cell<bool>,
     /// The number of the arena that the thread allocates from.
@@ -69,6 +75,8 @@ pub struct Tcache {
     streaks: [Cell<(Miss, u8)>; CLASSES],
     /// The misses of each medium class since it last grew.
     misses: [Cell<u8>; CLASSES],
+    /// Its borrows since it last earned a block.
+    borrows: [Cell<u8>; CLASSES],
 }
 
 // SAFETY: only the owner uses the cells, and one with no owner is never written.
@@ -81,6 +89,8 @@ impl Tcache {
             tops: [const { Word::zero() }; _],
             limits: [const { Limits::zero() }; _],
             countdown: Cell::new(0),
+            chunk_frees: Cell::new(0),
+            is_mixed: Cell::new(false),
             is_owned: Cell::new(false),
             arena: Cell::new(0),
             home: Cell::new(0),
@@ -94,6 +104,7 @@ impl Tcache {
             room: [const { Cell::new(0) }; _],
             streaks: [const { Cell::new((Miss::Empty, 0)) }; _],
             misses: [const { Cell::new(0) }; _],
+            borrows: [const { Cell::new(0) }; _],
         }
     }
 
@@ -132,6 +143,24 @@ impl Tcache {
         let mask =
             has_block.enumerate().fold(0, |mask, (steps, has)| mask | u32::from(has) << steps);
         (mask != 0).then(|| class.above(mask.trailing_zeros() as usize))
+    }
+
+    /// Counts a borrow, unless `class` has had so many that it has earned one more block.
+    #[inline(always)]
+    pub(crate) fn may_borrow(&self, class: Class) -> bool {
+        let borrows = &self.borrows[class.index()];
+        let may =
+            class.is_bulky() || (usize::from(borrows.get()) + 1) * BORROW_BYTES < class.size();
+        borrows.set(if may { borrows.get().wrapping_add(1) } else { 0 });
+        may
+    }
+
+    /// Notes, as a countdown begins, whether more than one free in sixteen has been of a chunk. From
+    /// there on, wrong guesses cost more than the longer path does.
+    #[inline]
+    pub(crate) fn choose_free_path(&self) {
+        let in_two_countdowns = self.chunk_frees.replace(self.chunk_frees.get() / 2);
+        self.is_mixed.set(in_two_countdowns > self.countdown.get() as u32 / 8);
     }
 
     /// Counts a call worth `weight` frees, and says whether the look at the clock can still wait.

@@ -182,11 +182,12 @@ pub unsafe trait ProcessHeap: Sized + 'static {
     #[inline(always)]
     unsafe fn free(address: Address) {
         #[inline(never)]
-        unsafe extern "C" fn chunk<P: ProcessHeap>(address: Address) {
-            let Some(block) = Block::at(address) else { return };
+        unsafe extern "C" fn hot<P: ProcessHeap>(address: Address) {
             // SAFETY: the caller's promise.
             unsafe {
-                if !P::HEAP.free_cached_chunk(current::<P>(), block) {
+                if !P::HEAP.free_hot(current::<P>(), address)
+                    && let Some(block) = Block::at(address)
+                {
                     slowly::<P>(block);
                 }
             }
@@ -198,8 +199,8 @@ pub unsafe trait ProcessHeap: Sized + 'static {
         }
         // SAFETY: the caller's promise.
         unsafe {
-            if !Self::free_slot(address) {
-                chunk::<Self>(address);
+            if current::<Self>().is_mixed.get() || !Self::free_slot(address) {
+                hot::<Self>(address);
             }
         }
     }

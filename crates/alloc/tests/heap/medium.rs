@@ -63,6 +63,23 @@ fn a_hot_size_borrows_a_block_that_is_a_little_larger() {
 }
 
 #[test]
+fn a_size_that_keeps_borrowing_gets_a_block_of_its_own() {
+    let rig = rig();
+    let thread = rig.attach();
+    churn(&thread, 2048, ALIGN);
+    thread.trim(0);
+    churn(&thread, 2560, ALIGN);
+    let once = |_| {
+        let block = thread.malloc(2048);
+        let len = block.len;
+        thread.free(block);
+        len
+    };
+    let lengths = Vec::from_iter((0..20).map(once));
+    assert!(lengths[0] >= 2560 && lengths[10..].iter().all(|&len| len < 2560), "{lengths:?}");
+}
+
+#[test]
 fn blocks_that_stay_do_not_go_on_taking_the_place_of_larger_ones() {
     for passing in [3000, 3072] {
         let rig = rig();

@@ -118,7 +118,7 @@ impl<O: Observer> Thread<'_, O> {
         // SAFETY: `live` was the only handle on the block.
         unsafe {
             if !heap.free_slot(self.tcache, block.address())
-                && !heap.free_cached_chunk(self.tcache, block)
+                && !heap.free_hot(self.tcache, block.address())
             {
                 heap.free(self.tcache, block);
             }

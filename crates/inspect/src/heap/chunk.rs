@@ -12,7 +12,7 @@ pub(crate) const PREV_INUSE: u64 = chunk::SizeWord::PREV_INUSE as u64;
 pub(crate) const IS_MMAPPED: u64 = chunk::SizeWord::IS_MMAPPED as u64;
 pub(crate) const NON_MAIN_ARENA: u64 = chunk::SizeWord::NON_MAIN_ARENA as u64;
 const IS_SLOT: u64 = chunk::SizeWord::IS_SLOT as u64;
-const IS_ROUNDED: u64 = chunk::SizeWord::IS_ROUNDED as u64;
+const IS_HOT: u64 = chunk::SizeWord::IS_HOT as u64;
 
 /// A chunk's size and flags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -35,7 +35,7 @@ impl SizeWord {
             (IS_MMAPPED, "IS_MMAPPED"),
             (NON_MAIN_ARENA, "NON_MAIN_ARENA"),
             (IS_SLOT, "IS_SLOT"),
-            (IS_ROUNDED, "IS_ROUNDED"),
+            (IS_HOT, "IS_HOT"),
         ]
         .into_iter()
         .filter_map(move |(flag, name)| self.has(flag).then_some(name))

@@ -183,7 +183,7 @@ impl<'heap> Run<'heap> {
         let (heap, tcache, block) = (self.heap, self.tcache, self.take(handle));
         // SAFETY: the block has just left the table of those in use.
         unsafe {
-            if !heap.free_slot(tcache, block.address()) && !heap.free_cached_chunk(tcache, block) {
+            if !heap.free_slot(tcache, block.address()) && !heap.free_hot(tcache, block.address()) {
                 heap.free(tcache, block);
             }
         }

@@ -1,5 +1,5 @@
 use super::{Class, Kind, MAX_MEDIUM, MAX_SLOT, MAX_TABLED};
-use crate::chunk::{self, ALIGN, HEADER, MIN_CHUNK, WORD};
+use crate::chunk::{self, ALIGN, HEADER, MIN_CHUNK, SizeWord, WORD};
 use crate::parts::slab::SLAB;
 
 fn of_kind(kind: Kind) -> impl Iterator<Item = Class> {
@@ -44,6 +44,23 @@ fn a_freed_chunk_goes_to_a_class_whose_requests_it_holds() {
         let slot = Class::slots().filter(|class| class.size() + HEADER <= size).last();
         let slot = slot.filter(|_| size <= MAX_SLOT + HEADER);
         assert_eq!(Class::slot_within(size), slot, "{size}");
+    }
+}
+
+#[test]
+fn only_a_sound_word_of_a_hot_chunk_has_a_class() {
+    for size in (0..=2 * MAX_TABLED).step_by(ALIGN) {
+        let (class, flags) = match Class::slot_within(size) {
+            Some(slots) => (Some(slots), SizeWord::STAND_IN),
+            None => (Class::of_chunk(size).filter(|it| !it.is_bulky()), SizeWord::IS_HOT),
+        };
+        let with = |flipped: usize| Class::of_hot_chunk(SizeWord((size | flags) ^ flipped));
+        for harmless in [0, SizeWord::PREV_INUSE, SizeWord::NON_MAIN_ARENA] {
+            assert_eq!(with(harmless), class, "{size}");
+        }
+        for wrong in [SizeWord::IS_HOT, SizeWord::IS_MMAPPED, WORD, 1 << 40, 1 << 63] {
+            assert_eq!(with(wrong), None, "{size}, {wrong:#x}");
+        }
     }
 }
 
