@@ -107,8 +107,8 @@ fn tell(summary: Summary, path: &Path, is_sampled: bool) {
         } else {
             String::new()
         };
-        let (allocations, bytes, path) =
-            (count(allocations, "allocation"), Bytes(bytes), path.display());
+        let (allocations, bytes) = (count(allocations, "allocation"), Bytes(bytes));
+        let path = shell_words::quote(&path.to_string_lossy()).into_owned();
         output::note(format!(
             "recorded {about}{allocations}{whose} in {bytes}. Next: clearheap report {path}"
         ));

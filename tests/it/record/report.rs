@@ -68,6 +68,17 @@ fn cpp_has_inlined_frames_and_its_library_is_looked_through() {
 }
 
 #[test]
+fn a_lambda_and_the_runtime_s_own_block_are_named_in_a_sample_too() {
+    let program = crate::support::compile("record/lambda.cpp", &["-g", "-O0"]);
+    for options in [&[][..], &["--sample", "4K"]] {
+        let text = Recording::of(options, program.clone(), &[]).report(&["--by", "unfreed"]);
+        assert!(text.stdout.contains("libstdc++") && !text.stdout.contains("ld-linux"));
+        text.success()
+            .stdout_has("main::{lambda()#1}::operator()() const  lambda.cpp:6  via strdup");
+    }
+}
+
+#[test]
 fn rust_is_demangled_and_its_library_is_looked_through() {
     let folder = scratch();
     let program = folder.path().join("names");

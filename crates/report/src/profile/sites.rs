@@ -104,8 +104,13 @@ impl<'a> Sites<'a> {
         let Group { call, amount, cursors } = group;
         let outwards = cursors.into_iter().filter_map(|cursor| {
             let node = self.stacks[cursor.node].parent;
-            // A stack that has no own frame at all is shown as it is.
-            let matters = self.leads_to_own[node.index()] == self.leads_to_own[cursor.node.index()];
+            // A stack that has no own frame at all is shown up to the loader, which starts libraries.
+            let matters = if self.leads_to_own[cursor.node.index()] {
+                self.leads_to_own[node.index()]
+            } else {
+                let module = &self.stacks.calls[self.stacks[node].call.index()].module;
+                runtime::library(&module.name()) != Some(runtime::LOADER)
+            };
             (depth > 1 && matters && node != NodeId::EMPTY).then_some(Cursor { node, ..cursor })
         });
         let callers = self.group(outwards, measure).into_iter().enumerate();

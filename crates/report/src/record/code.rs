@@ -25,14 +25,14 @@ pub struct Code {
 }
 
 impl Code {
-    pub fn new(packets: Packets) -> io::Result<Self> {
+    pub fn new(packets: Packets, skims_glibc: bool) -> io::Result<Self> {
         Ok(Self {
             module_ids: HashMap::default(),
             modules: Vec::new(),
             locations: HashMap::default(),
             unwritten: schema::Code::default(),
             unnamed: Vec::new(),
-            namer: Namer::new(packets.clone())?,
+            namer: Namer::new(packets.clone(), skims_glibc)?,
             packets,
         })
     }

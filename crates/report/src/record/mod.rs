@@ -75,7 +75,7 @@ impl Recorder {
             system_malloc: setup.system_malloc,
         };
         output.packets.send(NO_PROCESS, &start);
-        let code = Code::new(output.packets.clone())?;
+        let code = Code::new(output.packets.clone(), setup.sample.is_some())?;
         Ok(Self { output, code, start: collect::now(), setup: *setup, summary: Summary::default() })
     }
 

@@ -29,9 +29,12 @@ pub struct Namer {
 }
 
 impl Namer {
-    pub fn new(packets: Packets) -> io::Result<Self> {
+    /// If it `skims_glibc`, those frames get only their functions' names. Every stack has some, and
+    /// unpacking glibc's debug data costs more than all the samples of a short run.
+    pub fn new(packets: Packets, skims_glibc: bool) -> io::Result<Self> {
         let (requests, receiver) = channel();
-        let thread = thread::Builder::new().spawn(move || serve(&receiver, &packets))?;
+        let thread =
+            thread::Builder::new().spawn(move || serve(&receiver, &packets, skims_glibc))?;
         Ok(Self { requests, thread })
     }
 
@@ -46,7 +49,7 @@ impl Namer {
     }
 }
 
-fn serve(requests: &Receiver<Vec<Request>>, packets: &Packets) {
+fn serve(requests: &Receiver<Vec<Request>>, packets: &Packets, skims_glibc: bool) {
     let mut resolver = Resolver::default();
     let (start, mut sent) = (Instant::now(), Duration::ZERO);
     let (mut found, mut bytes) = (schema::Symbols::default(), 0);
@@ -62,7 +65,12 @@ fn serve(requests: &Receiver<Vec<Request>>, packets: &Packets) {
             received => received.unwrap_or_default(),
         };
         for Request { location, module, address } in requests {
-            let Ok(frames) = resolver.resolve(&module, address) else { continue };
+            let frames = if skims_glibc && module.is_glibc() {
+                Ok(Vec::from_iter(resolver.skim(&module, address)))
+            } else {
+                resolver.resolve(&module, address)
+            };
+            let Ok(frames) = frames else { continue };
             let symbol = schema::Symbol {
                 location: location.0,
                 frames: frames.into_iter().map(Into::into).collect(),

@@ -12,7 +12,7 @@ use object::{
     SymbolKind,
 };
 
-use super::table::{self, Elf};
+use crate::symbols::table::{self, Elf};
 
 /// Wrappers in an unoptimised build nest about this deep.
 const MAX_CALLS: usize = 8;

@@ -3,13 +3,11 @@
 mod global_allocator;
 mod namer;
 mod owner;
-mod table;
 
 use std::path::Path;
 use std::rc::Rc;
 
 pub use self::namer::{Loaded, Namer};
-pub use self::table::unversioned;
 
 /// valgrind's name for the C library's code that calls `main`.
 pub const BELOW_MAIN: &str = "(below main)";

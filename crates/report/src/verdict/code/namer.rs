@@ -9,8 +9,8 @@ use std::rc::Rc;
 
 use clearheap_wire::check;
 
-use super::table::Table;
 use super::{BELOW_MAIN, Code, Frame, Role, Stack, global_allocator};
+use crate::symbols::table::Table;
 use crate::symbols::{self, FileAddress, Module, Resolver};
 
 /// A test suite may run thousands of programs, and each open one keeps its DWARF in memory.
@@ -130,9 +130,7 @@ impl Namer {
         }
 
         self.resolver.trim_to(MAX_OPEN_MODULES);
-        let name = known.module.name();
-        let is_glibc = name.starts_with("libc.so") || name.starts_with("ld-linux");
-        let mut frames = match self.skims_glibc && is_glibc {
+        let mut frames = match self.skims_glibc && known.module.is_glibc() {
             true => Vec::new(),
             false => self.resolver.resolve(&known.module, FileAddress(offset)).unwrap_or_default(),
         };

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use super::pattern::Pattern;
 use super::{ACCESS_SIZES, Origin, Suppression, Target};
+use crate::symbols::table::unversioned;
 use crate::verdict::LeakKinds;
-use crate::verdict::code::unversioned;
 
 /// A line's number, and what is wrong with it.
 type Result<T> = std::result::Result<T, (usize, String)>;

@@ -1,5 +1,7 @@
 //! From an address in a module to its function, file and line.
 
+pub(crate) mod table;
+
 use std::collections::HashMap;
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
@@ -8,6 +10,8 @@ use blazesym::helper::{ElfResolver, read_elf_build_id};
 use blazesym::symbolize::{CodeInfo, FindSymOpts, Symbolize};
 use cpp_demangle::DemangleOptions;
 use serde::Serialize;
+
+use self::table::Table;
 
 /// A program or a shared library, as a process loaded it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -58,6 +62,7 @@ impl Display for Unusable {
 #[derive(Default)]
 pub struct Resolver {
     opened: HashMap<Module, Result<ElfResolver, Unusable>>,
+    tables: HashMap<Module, Table>,
 }
 
 impl Resolver {
@@ -79,14 +84,27 @@ impl Resolver {
         let inlined = outer.inlined.iter().rev();
         let mut frames: Vec<_> =
             inlined.map(|inner| Frame::at(&inner.name, inner.code_info.as_ref())).collect();
-        frames.push(Frame::at(outer.name, outer.code_info.as_deref()));
+        let mut called = Frame::at(outer.name, outer.code_info.as_deref());
+        // GCC's DWARF does not say whose lambda it is.
+        if called.symbol == "operator()"
+            && let Some(named) = self.skim(module, address)
+        {
+            called = Frame { file: called.file, line: called.line, ..named };
+        }
+        frames.push(called);
         Ok(frames)
+    }
+
+    /// The function at `address` by the symbol tables alone, which are much quicker to open.
+    pub fn skim(&mut self, module: &Module, address: FileAddress) -> Option<Frame> {
+        let table = self.tables.entry(module.clone()).or_insert_with(|| Table::read(module));
+        Some(Frame::new(table.names(address.0).first()?, None, None))
     }
 
     /// Gives back the memory that the open modules take. They are opened again on demand.
     pub fn trim_to(&mut self, modules: usize) {
-        if self.opened.len() > modules {
-            self.opened.clear();
+        if self.opened.len().max(self.tables.len()) > modules {
+            *self = Self::default();
         }
     }
 }
@@ -111,6 +129,12 @@ impl Module {
     pub fn name(&self) -> String {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
+
+    /// Whether it is libc or the loader.
+    pub fn is_glibc(&self) -> bool {
+        let name = self.name();
+        name.starts_with("libc.so") || name.starts_with("ld-linux")
+    }
 }
 
 impl Frame {
@@ -133,8 +157,7 @@ impl Frame {
 }
 
 pub(crate) fn demangle(symbol: &str) -> String {
-    // A symbol table may carry the version, as in `fopen@@GLIBC_2.2.5`.
-    let symbol = symbol.split_once('@').map_or(symbol, |(name, _)| name);
+    let symbol = table::unversioned(symbol);
     // Rust comes first, because its older names are valid C++ names too.
     if let Ok(name) = rustc_demangle::try_demangle(symbol) {
         return format!("{name:#}");

@@ -11,7 +11,7 @@ use memmap2::Mmap;
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSymbol, SymbolKind};
 
-use crate::symbols::Module;
+use super::Module;
 
 pub type Elf<'a> = ElfFile64<'a, Endianness>;
 
