@@ -220,10 +220,10 @@ impl Class {
     }
 }
 
-/// The number, below [`CLASSES`], of the class that serves a request once it is hot, or else 0.
+/// The number of the class that the fast path takes a request from: above 0, and below [`CLASSES`].
 #[inline(always)]
-pub fn class_number(request: usize) -> usize {
-    Class::hot_for(request).map_or(0, Class::index)
+pub fn class_number(request: usize) -> Option<usize> {
+    Class::hot_for(request).map(Class::index)
 }
 
 /// 2^32 over each slot size, rounded up, and 0 for any other byte. A product with it holds the

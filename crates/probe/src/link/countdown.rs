@@ -44,7 +44,7 @@ impl Countdown {
         &Seat::current().countdown
     }
 
-    /// Counts off `size` bytes, unless they reach the next stop.
+    /// Counts off `size` bytes, unless they reach the next stop. A block without a class always stops.
     #[inline(always)]
     pub fn passes(&self, size: usize) -> bool {
         self.pass_with(size, Some).is_some()
@@ -53,9 +53,12 @@ impl Countdown {
     /// The same, if `take` then gives something for that size.
     #[inline(always)]
     pub fn pass_with<T>(&self, size: usize, take: impl FnOnce(usize) -> Option<T>) -> Option<T> {
-        let left = self.left.of(size);
-        let rest = left.get().checked_sub(size).filter(|&rest| rest > 0)?;
-        take(size).inspect(|_| left.set(rest))
+        let left = self.left.of_class(size)?;
+        let before = left.get();
+        if before <= size {
+            return None;
+        }
+        take(size).inspect(|_| left.set(before - size))
     }
 
     /// Counts off any block, and returns the bytes that it stands for if it is in the sample. One

@@ -90,8 +90,12 @@ impl Seat {
     #[inline(always)]
     pub fn current<'call>() -> &'call Self {
         let seat: *const Self = read_tls!("clearheap_probe_seat");
-        // SAFETY: the word always holds a seat, and seats are never unmapped.
-        unsafe { &*seat }
+        // SAFETY: the word always holds a seat, and seats are never unmapped. Without the hint,
+        // `malloc` tests it for null.
+        unsafe {
+            core::hint::assert_unchecked(!seat.is_null());
+            &*seat
+        }
     }
 
     fn make_current(&'static self) {
