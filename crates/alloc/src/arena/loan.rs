@@ -43,6 +43,10 @@ impl<O: Observer> Arena<O> {
         let reach = (was_clean.len() + wanted.min(pages.len())).min(pages.len());
         // Purging a part of a huge page would split it for good.
         let unit = if pages.len() >= 2 * HUGE_PAGE { HUGE_PAGE } else { self.page };
+        let end = pages.end.align_down(unit).max(was_clean.end);
+        if end - pages.start >= reach {
+            pages.end = end;
+        }
         let mut start = (pages.end - reach).align_down(unit).max(pages.start);
         if !was_clean.is_empty() {
             start = start.min(was_clean.start);

@@ -134,9 +134,10 @@ impl<O: Observer, const HOSTED: bool> Arena<O, HOSTED> {
         Ok(hole.clean.overlap(wanted).len() < request.size / 2)
     }
 
-    /// A chunk from the bins alone.
-    pub fn allocate_binned(&mut self, request: Request) -> Result<Option<Chunk>, Fault> {
-        self.find(request)?.map(|chunk| self.allocate_from(chunk, request)).transpose()
+    /// A chunk from the bins alone, unless the best hole for it would also fit `larger`.
+    pub fn allocate_binned(&mut self, request: Request, larger: Request) -> Result<Option<Chunk>, Fault> {
+        let hole = self.find(request)?.filter(|hole| !larger.fits(hole.0.span()));
+        hole.map(|chunk| self.allocate_from(chunk, request)).transpose()
     }
 
     /// Cuts a chunk from a free one of this arena, which `request` fits.

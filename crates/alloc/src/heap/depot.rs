@@ -3,7 +3,7 @@
 use super::{Chunks, Heap, SharedArena, Tcache};
 use crate::address::Block;
 use crate::arena::hole::Request;
-use crate::chunk::Chunk;
+use crate::chunk::{Chunk, WORD};
 use crate::fault::Fault;
 use crate::observer::{Observer, Place, Step, observe};
 use crate::os::System;
@@ -11,6 +11,8 @@ use crate::parts::class::Class;
 
 /// The chunks of each class that are merged between two looks for room.
 const MERGE_STEP: usize = 128;
+/// So many merges take as long as a cache miss.
+const PREFETCH_DISTANCE: usize = 8;
 
 impl<S: System, O: Observer> Heap<S, O> {
     /// Moves a batch of `class`, or of one that lends to it, to the tcache. Returns one chunk more.
@@ -57,7 +59,13 @@ impl<O: Observer> Chunks<O> {
     #[inline(never)]
     fn merge_depot(&mut self, count: usize) -> Result<(), Fault> {
         for class in self.depot.classes() {
-            for block in self.depot.take(class, count) {
+            let blocks = self.depot.take(class, count);
+            let mut ahead = blocks.clone().skip(PREFETCH_DISTANCE);
+            for block in blocks {
+                if let Some(later) = ahead.next() {
+                    (later.address() - WORD).prefetch_for_write();
+                    class.prefetch_next_header(later);
+                }
                 observe!(Step::Reused { block, from: Place::Depot });
                 // SAFETY: it was freed when it entered the depot.
                 unsafe { self.arena.free_merging(Chunk::of(block)) }?;

@@ -80,6 +80,9 @@ impl<S: System, O: Observer> Heap<S, O> {
             let Chunks { depot, records, arena, .. } = chunks;
             let stay_whole = shared.heat.is_hot(class)
                 && depot.reserve(class, blocks.len(), records, &self.system);
+            if !stay_whole {
+                blocks.iter().for_each(|place| class.prefetch_next_header(block_in(place)));
+            }
             sift(blocks, |block, _| {
                 if self.page_map.tag(block.address()).arena() != Some(shared.number) {
                     return Ok(0);

@@ -122,6 +122,10 @@ impl<S: System, O: Observer> Heap<S, O> {
     #[cold]
     fn relieve(&self, tcache: &Tcache) {
         let Some(alarm) = self.ledger.take_alarm() else { return };
+        if !alarm.is_growing {
+            // A few cached blocks would cut the spike into many small holes.
+            self.flush_hot(tcache);
+        }
         if !(alarm.is_growing && self.find_room(tcache, alarm.target)) {
             let excess = || self.ledger.idle().saturating_sub(alarm.target);
             let (call, pad) = (Call::Free, self.settings.top_pad());

@@ -10,7 +10,7 @@
 mod tests;
 
 use crate::address::Block;
-use crate::chunk::{self, ALIGN, HEADER, MIN_CHUNK, SizeWord};
+use crate::chunk::{self, ALIGN, HEADER, MIN_CHUNK, SizeWord, WORD};
 use crate::ladder::Ladder;
 use crate::observer::Step;
 
@@ -205,6 +205,13 @@ impl Class {
             Kind::Small => MIN_CHUNK + (self.index() - FIRST_SMALL) * ALIGN,
             Kind::Medium => Medium::size(self.index() - LAST_SMALL) + HEADER,
         }
+    }
+
+    /// Starts to fetch the header after a chunk of this class, which `free` has not looked at.
+    #[inline(always)]
+    pub fn prefetch_next_header(self, block: Block) {
+        let header = if self.kind() == Kind::Slot { HEADER } else { 0 };
+        (block.address() + (self.size() + header - WORD)).prefetch_for_write();
     }
 
     /// The step of putting `block` on its stack.
