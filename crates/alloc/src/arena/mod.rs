@@ -135,7 +135,11 @@ impl<O: Observer, const HOSTED: bool> Arena<O, HOSTED> {
     }
 
     /// A chunk from the bins alone, unless the best hole for it would also fit `larger`.
-    pub fn allocate_binned(&mut self, request: Request, larger: Request) -> Result<Option<Chunk>, Fault> {
+    pub fn allocate_binned(
+        &mut self,
+        request: Request,
+        larger: Request,
+    ) -> Result<Option<Chunk>, Fault> {
         let hole = self.find(request)?.filter(|hole| !larger.fits(hole.0.span()));
         hole.map(|chunk| self.allocate_from(chunk, request)).transpose()
     }

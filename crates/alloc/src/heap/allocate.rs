@@ -14,6 +14,10 @@ use crate::parts::class::{Class, Kind};
 use crate::parts::heat::{HIT, MISS};
 use crate::parts::tcache::Miss;
 
+/// The faults for a chunk of this size take far longer than asking so many other arenas for room.
+const MIN_SHARED: usize = 128 << 10;
+const MAX_ASKED: usize = 8;
+
 /// Whether a block is to be filled with zeros, and where it has them already.
 pub(super) struct Zeros {
     pub are_wanted: bool,
@@ -163,14 +167,39 @@ impl<S: System, O: Observer> Heap<S, O> {
         zeros: &mut Zeros,
     ) -> Option<Block> {
         let deserves_mapping = self.deserves_mapping(request, zeros.are_wanted);
+        let may_share = request.size >= MIN_SHARED
+            && self.arena(1).is_some()
+            && self.ledger.idle() >= request.size
+            && self.settings.fit().is_none();
         let found = self
             .arena_of(tcache)
+            .map(|own| if may_share { self.arena_with_room(own, request) } else { own })
             .and_then(|own| self.carve(own, request, !deserves_mapping, &mut zeros.clean));
         let found = found
             .or_else(|| deserves_mapping.then(|| self.map_chunk(request, zeros))?)
             .or_else(|| self.find_last_resort(tcache, request, zeros))?;
         self.clear_key(found.block());
         Some(found.block())
+    }
+
+    /// The arena to ask for a large chunk. Another's idle memory is better than fresh pages, or the
+    /// heap would be as large as all its arenas' peaks together.
+    #[inline(never)]
+    fn arena_with_room<'heap>(
+        &'heap self,
+        own: &'heap SharedArena<O>,
+        request: Request,
+    ) -> &'heap SharedArena<O> {
+        let is_enough = self.with_chunks(own, Call::Malloc, |chunks| {
+            chunks.merge_for(request)?;
+            // A thread with just a buffer or two gets its own, and not a lock to share for good.
+            Ok(chunks.used() / 2 < request.size || chunks.arena.has_resident_room(request)?)
+        });
+        let has_room = |other: &&SharedArena<O>| {
+            self.with_chunks(other, Call::Malloc, |chunks| chunks.arena.has_resident_room(request))
+        };
+        let others = self.arenas_from(own.number).skip(1);
+        others.take(if is_enough { 0 } else { MAX_ASKED }).find(has_room).unwrap_or(own)
     }
 
     #[inline(always)]

@@ -15,16 +15,19 @@ const MERGE_STEP: usize = 128;
 const PREFETCH_DISTANCE: usize = 8;
 
 impl<S: System, O: Observer> Heap<S, O> {
-    /// Moves a batch of `class`, or of one that lends to it, to the tcache. Returns one chunk more.
+    /// Moves a batch of `class`, or of one that lends to it, to the tcache. Returns one chunk more,
+    /// which has this alignment.
     #[inline(always)]
     pub(super) fn refill_from_depot(
         tcache: &Tcache,
         shared: &SharedArena<O>,
         chunks: &mut Chunks<O>,
         class: Class,
+        align: usize,
     ) -> Option<Block> {
-        let lends =
-            |&other: &Class| chunks.depot.stack(other).count() != 0 && shared.heat.is_hot(other);
+        let lends = |&other: &Class| {
+            shared.heat.is_hot(other) && chunks.depot.stack(other).raise_aligned(align)
+        };
         let class = class.and_lenders().find(lends)?;
         chunks.is_busy = true;
         let (stack, before) = (tcache.stack(class), tcache.stack(class).count());

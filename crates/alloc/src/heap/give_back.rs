@@ -129,8 +129,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         if !(alarm.is_growing && self.find_room(tcache, alarm.target)) {
             let excess = || self.ledger.idle().saturating_sub(alarm.target);
             let (call, pad) = (Call::Free, self.settings.top_pad());
-            let after_own = usize::from(tcache.arena.get()) + 1;
-            let arenas = self.arenas().skip(after_own).chain(self.arenas().take(after_own));
+            let arenas = self.arenas_from(tcache.arena.get() + 1);
             // In a growing heap, an arena's holes are the price of placement, and soon used again.
             let in_chunks = |shared: &SharedArena<O>| {
                 if !alarm.is_growing {

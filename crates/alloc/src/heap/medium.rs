@@ -92,7 +92,8 @@ impl<S: System, O: Observer> Heap<S, O> {
     ) -> Option<Block> {
         let (stack, is_plain) = (tcache.stack(class), request.align == ALIGN);
         let first = self.with_chunks(shared, Call::Malloc, |chunks| {
-            if is_plain && let Some(block) = Self::refill_from_depot(tcache, shared, chunks, class)
+            if let Some(block) =
+                Self::refill_from_depot(tcache, shared, chunks, class, request.align)
             {
                 return Ok(Some(block));
             }

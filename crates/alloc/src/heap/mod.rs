@@ -240,6 +240,11 @@ impl<S: System, O: Observer> Heap<S, O> {
         (0..MAX_ARENAS as u8).map_while(|number| self.arena(number))
     }
 
+    /// Every arena, from the one with this number round to the one before it.
+    fn arenas_from(&self, number: u8) -> impl Iterator<Item = &SharedArena<O>> + Clone {
+        self.arenas().skip(number.into()).chain(self.arenas().take(number.into()))
+    }
+
     /// Works on an arena's chunks under their lock, and keeps the ledger informed.
     #[inline(always)]
     fn with_chunks<T>(

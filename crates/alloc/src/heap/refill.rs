@@ -110,7 +110,9 @@ impl<S: System, O: Observer> Heap<S, O> {
         let (arena, size) = (&mut chunks.arena, class.slot_size() + HEADER);
         let mut count = places.len();
         while count > 0 {
-            if let Some(mut rest) = arena.allocate_binned(Request::plain(count * size), Self::SLAB_REQUEST)? {
+            if let Some(mut rest) =
+                arena.allocate_binned(Request::plain(count * size), Self::SLAB_REQUEST)?
+            {
                 for (number, place) in places.iter().rev().take(count).enumerate() {
                     let chunk = rest;
                     if number + 1 < count {

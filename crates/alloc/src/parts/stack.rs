@@ -125,6 +125,7 @@ impl<'tcache> Stack<'tcache> {
     }
 
     /// Moves one of the newest blocks that has this alignment to the top. False if none has it.
+    #[inline]
     pub fn raise_aligned(self, align: usize) -> bool {
         /// Two cache lines of the array.
         const DEPTH: usize = 16;

@@ -192,7 +192,8 @@ impl Tcache {
             // A thread that only frees a size keeps none: it would share cache lines for good.
             Kind::Small if miss == Miss::Full => return capacity,
             Kind::Small => return SMALL_CAPACITY,
-            Kind::Slot if capacity == 0 => return if turned { 0 } else { 3 },
+            // For the same reason, a first block that is only freed goes back to its slab.
+            Kind::Slot if capacity == 0 => return if turned && miss == Miss::Full { 0 } else { 3 },
             Kind::Slot if turned => capacity + capacity / 2 + 1,
             Kind::Medium if turned && earned > 0 => {
                 misses.set(0);

@@ -58,3 +58,29 @@ fn a_trough_in_churn_keeps_its_pages_and_a_spike_does_not() {
     assert_eq!(purges(true), 0);
     assert!(purges(false) > 0);
 }
+
+#[test]
+fn a_large_block_comes_from_another_arenas_idle_memory_before_fresh_pages() {
+    let rig = Rig::<()>::new(Kernel::new(Machine::PLAIN));
+    let (first, second) = (rig.attach(), rig.attach());
+    first.set(Setting::MmapMax, 0);
+    let _held = [(); 3].map(|()| second.malloc(MIB));
+    first.free_all([(); 4].map(|()| first.malloc(MIB)));
+    let before = rig.heap.figures().arenas.footprint;
+    let _more = [(); 3].map(|()| second.malloc(MIB));
+    assert_eq!(rig.heap.figures().arenas.footprint, before);
+    rig.audit();
+}
+
+#[test]
+fn a_spike_of_medium_blocks_is_purged_in_few_pieces() {
+    let rig = Rig::<()>::new(Kernel::new(Machine::PLAIN));
+    let thread = rig.attach();
+    let size = |number: usize| 8 * KIB + number * 5003 % (56 * KIB);
+    thread.free_all(Vec::from_iter((0..2000).map(|number| thread.malloc(size(number)))));
+    assert!(
+        (1..20).contains(&rig.kernel().made(Call::Purge)),
+        "{}",
+        rig.kernel().made(Call::Purge)
+    );
+}

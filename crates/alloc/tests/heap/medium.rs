@@ -196,3 +196,16 @@ fn a_bulky_size_is_rounded_only_while_it_comes_and_goes_at_a_high_rate() {
     assert!(is_rounded(0));
     assert!(!is_rounded(2));
 }
+
+#[test]
+fn a_thread_that_starts_by_replacing_anothers_slots_comes_to_cache_them() {
+    let rig = rig();
+    let (first, second) = (rig.attach(), rig.attach());
+    let mut blocks = Vec::from_iter((0..500).map(|_| first.malloc(48)));
+    first.detach();
+    for _ in 0..20 {
+        second.free(blocks.pop().unwrap());
+        second.malloc(48);
+    }
+    assert!(rig.heap.figures().cached > 0);
+}
