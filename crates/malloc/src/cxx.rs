@@ -17,7 +17,7 @@ use clearheap_alloc::os::keeping_errno;
 use clearheap_alloc::os::message::die;
 use clearheap_alloc::weak;
 
-use crate::module::find;
+use crate::module::{Module, find};
 use crate::{Entry, Malloc};
 
 /// For each [`Entry`], the definition that always stands in for it, or null.
@@ -40,29 +40,21 @@ pub(crate) fn are_unwanted() -> bool {
     ARE_UNWANTED.load(Relaxed)
 }
 
-/// The module that has `address`, and whether it only has a stub there for another's function.
-fn module_of(address: *mut c_void) -> Option<(Address, bool)> {
+/// Whether the module that has `address` only has a stub there for another's function.
+fn is_stub(address: *mut c_void) -> bool {
     const RTLD_DL_SYMENT: i32 = 1;
     let (mut info, mut symbol) = (MaybeUninit::uninit(), null_mut());
-    // SAFETY: on success it fills `info`, and gives a symbol or null.
+    // SAFETY: it gives a symbol, or leaves null.
     unsafe {
-        (libc::dladdr1(address, info.as_mut_ptr(), &raw mut symbol, RTLD_DL_SYMENT) != 0).then(
-            || {
-                let symbol = symbol.cast::<libc::Elf64_Sym>().as_ref();
-                (
-                    Address::of(info.assume_init().dli_fbase),
-                    symbol.is_some_and(|it| it.st_shndx == 0),
-                )
-            },
-        )
+        libc::dladdr1(address, info.as_mut_ptr(), &raw mut symbol, RTLD_DL_SYMENT);
+        symbol.cast::<libc::Elf64_Sym>().as_ref().is_some_and(|it| it.st_shndx == 0)
     }
 }
 
 /// The definition of `entry` that the program uses, if it is not this library's.
 pub fn rival(entry: Entry) -> Option<Address> {
     let used = find(libc::RTLD_DEFAULT, entry.c_name());
-    let (module, is_stub) = module_of(used)?;
-    (!is_stub && module != module_of(find as _)?.0).then_some(Address::of(used))
+    (Module::holding(used)? != Module::holding(find as _)? && !is_stub(used)).then_some(Address::of(used))
 }
 
 /// Decides who serves the operators. It takes the loader's lock, and so runs before `main`.
@@ -75,7 +67,7 @@ pub fn settle<M: Malloc>() {
         let next = |entry: Entry| find(libc::RTLD_NEXT, entry.c_name());
         // Another malloc's operators would bypass this one altogether.
         let has_own = || {
-            let home = |address| module_of(address).map(|(module, _)| module);
+            let home = |address: *mut c_void| Module::holding(address);
             let new = home(next(Entry::New));
             new != home(runtime) && new != home(next(Entry::Malloc))
                 || Entry::operators().any(|it| rival(it).is_some())

@@ -1,10 +1,9 @@
-//! A loaded shared library, and what its symbol table tells the loader.
+//! A loaded program or shared library, and what its symbol table tells the loader.
 
-use core::ffi::{CStr, c_void};
-use core::mem::MaybeUninit;
+use core::ffi::{CStr, c_int, c_void};
 use core::slice;
 
-use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Sym};
+use libc::{Elf64_Phdr, Elf64_Sym, dl_phdr_info};
 use rustix::mm::{MprotectFlags, mprotect};
 
 /// The definition of `name` in `scope`, a handle or one of the two pseudo-handles; or null.
@@ -13,25 +12,37 @@ pub(crate) fn find(scope: *mut c_void, name: &CStr) -> *mut c_void {
     unsafe { libc::dlsym(scope, name.as_ptr()) }
 }
 
-/// Its file's addresses start at 0, so they are offsets from `base`.
+/// Its file's addresses are offsets from `base`.
 pub(crate) struct Module {
     base: *mut u8,
     segments: &'static [Elf64_Phdr],
 }
 
+impl PartialEq for Module {
+    fn eq(&self, other: &Self) -> bool {
+        self.base == other.base
+    }
+}
+
 impl Module {
-    /// The library that holds `address`, and that is never unloaded. It takes the loader's lock.
+    /// The module that holds `address`, and that is never unloaded. It takes a lock of the loader's.
+    /// `dladdr` would also search every symbol, of which a C++ runtime has thousands.
     pub fn holding(address: *const c_void) -> Option<Self> {
-        let mut info = MaybeUninit::uninit();
-        // SAFETY: `dladdr` fills `info` if it succeeds, and the first segment holds the headers.
-        unsafe {
-            let info =
-                (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| info.assume_init())?;
-            let (base, header) =
-                (info.dli_fbase.cast::<u8>(), &*info.dli_fbase.cast::<Elf64_Ehdr>());
-            let first = base.add(header.e_phoff as usize).cast();
-            Some(Self { base, segments: slice::from_raw_parts(first, header.e_phnum.into()) })
+        type Search = (usize, Option<Module>);
+        unsafe extern "C" fn visit(info: *mut dl_phdr_info, _: usize, search: *mut c_void) -> c_int {
+            // SAFETY: the loader describes a module, and passes the search on.
+            let (info, (address, found)) = unsafe { (&*info, &mut *search.cast::<Search>()) };
+            // SAFETY: the headers stay as long as the module.
+            let segments = unsafe { slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
+            let offset = (*address as u64).wrapping_sub(info.dlpi_addr);
+            let holds = |it: &Elf64_Phdr| it.p_type == libc::PT_LOAD && offset.wrapping_sub(it.p_vaddr) < it.p_memsz;
+            *found = segments.iter().any(holds).then_some(Module { base: info.dlpi_addr as _, segments });
+            found.is_some().into()
         }
+        let mut search: Search = (address.addr(), None);
+        // SAFETY: `visit` takes a search.
+        unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
+        search.1
     }
 
     /// Makes each of its functions that is named stand for another address in later lookups, or
