@@ -62,6 +62,7 @@ impl<S: System, O: Observer> Heap<S, O> {
         // A wrapped clock may have called the heap.
         tcache.countdown.set(countdown);
         tcache.choose_free_path();
+        tcache.forget_old_borrows(now);
         if self.thread_count.get() > 1 {
             self.return_strays(tcache);
         }
@@ -122,7 +123,7 @@ impl<S: System, O: Observer> Heap<S, O> {
     #[cold]
     fn relieve(&self, tcache: &Tcache) {
         let Some(alarm) = self.ledger.take_alarm() else { return };
-        if !alarm.is_growing {
+        if !alarm.is_growing && self.settings.get(Setting::TrimThreshold).is_none() {
             // A few cached blocks would cut the spike into many small holes.
             self.flush_hot(tcache);
         }

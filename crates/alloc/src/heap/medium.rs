@@ -61,8 +61,9 @@ impl<S: System, O: Observer> Heap<S, O> {
             self.adapt(tcache, class, Miss::Empty);
         }
         let rounded = Request { size: class.size(), align };
+        // Rounding must not be why a block gets a mapping, or fails.
         self.refill_medium(tcache, own, class, rounded, zeros)
-            .or_else(|| self.find_chunk(tcache, rounded, zeros))
+            .or_else(|| self.find_chunk(tcache, request, zeros))
     }
 
     /// Counts a small request that is here for its alignment, and says whether there have been many.
@@ -77,6 +78,8 @@ impl<S: System, O: Observer> Heap<S, O> {
     pub(super) fn warm_medium(&self, shared: &SharedArena<O>, chunk: Chunk) -> bool {
         let class = Class::medium_from(chunk.size())
             .filter(|_| chunk.size() >= MAX_SMALL && self.settings.fit().is_none());
+        // Cached, these would fill the holes that spare a fixed threshold most of its mappings.
+        let class = class.filter(|it| !it.is_bulky() || !self.settings.fixes_mmap_threshold());
         class.inspect(|&class| shared.heat.freed(class, 1)).is_some_and(|it| shared.heat.is_hot(it))
     }
 

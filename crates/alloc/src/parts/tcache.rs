@@ -16,7 +16,7 @@ const MAX_INHERITED: usize = 31;
 /// and not to the largest blocks.
 const MISS_BYTES: usize = 8 << 10;
 /// The bytes of a block that each borrow earns a class of up to 64 KiB.
-const BORROW_BYTES: usize = 256;
+const BORROW_BYTES: usize = 64;
 /// The most medium chunks in one refill, which bounds the call's time.
 const MAX_MEDIUM_BATCH: usize = 8;
 
@@ -75,8 +75,10 @@ pub struct Tcache {
     streaks: [Cell<(Miss, u8)>; CLASSES],
     /// The misses of each medium class since it last grew.
     misses: [Cell<u8>; CLASSES],
-    /// Its borrows since it last earned a block.
-    borrows: [Cell<u8>; CLASSES],
+    /// Its borrows since it last earned a block, or the clock last moved.
+    borrows: [Cell<u16>; CLASSES],
+    /// What the clock said at the last look.
+    now: Cell<u64>,
 }
 
 // SAFETY: only the owner uses the cells, and one with no owner is never written.
@@ -104,6 +106,7 @@ impl Tcache {
             room: [const { Cell::new(0) }; _],
             streaks: [const { Cell::new((Miss::Empty, 0)) }; _],
             misses: [const { Cell::new(0) }; _],
+            now: Cell::new(0),
             borrows: [const { Cell::new(0) }; _],
         }
     }
@@ -153,6 +156,15 @@ impl Tcache {
             class.is_bulky() || (usize::from(borrows.get()) + 1) * BORROW_BYTES < class.size();
         borrows.set(if may { borrows.get().wrapping_add(1) } else { 0 });
         may
+    }
+
+    /// Lets borrows count only within one step of the clock, a few milliseconds: rare ones cost less
+    /// than the memory that would spare them.
+    #[inline]
+    pub(crate) fn forget_old_borrows(&self, now: u64) {
+        if self.now.replace(now) != now {
+            self.borrows.iter().for_each(|borrows| borrows.set(0));
+        }
     }
 
     /// Notes, as a countdown begins, whether more than one free in sixteen has been of a chunk. From

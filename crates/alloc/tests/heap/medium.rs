@@ -75,8 +75,8 @@ fn a_size_that_keeps_borrowing_gets_a_block_of_its_own() {
         thread.free(block);
         len
     };
-    let lengths = Vec::from_iter((0..20).map(once));
-    assert!(lengths[0] >= 2560 && lengths[10..].iter().all(|&len| len < 2560), "{lengths:?}");
+    let lengths = Vec::from_iter((0..50).map(once));
+    assert!(lengths[0] >= 2560 && lengths[40..].iter().all(|&len| len < 2560), "{lengths:?}");
 }
 
 #[test]
