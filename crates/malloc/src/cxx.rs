@@ -54,7 +54,8 @@ fn is_stub(address: *mut c_void) -> bool {
 /// The definition of `entry` that the program uses, if it is not this library's.
 pub fn rival(entry: Entry) -> Option<Address> {
     let used = find(libc::RTLD_DEFAULT, entry.c_name());
-    (Module::holding(used)? != Module::holding(find as _)? && !is_stub(used)).then_some(Address::of(used))
+    (Module::holding(used)? != Module::holding(find as _)? && !is_stub(used))
+        .then_some(Address::of(used))
 }
 
 /// Decides who serves the operators. It takes the loader's lock, and so runs before `main`.

@@ -29,14 +29,23 @@ impl Module {
     /// `dladdr` would also search every symbol, of which a C++ runtime has thousands.
     pub fn holding(address: *const c_void) -> Option<Self> {
         type Search = (usize, Option<Module>);
-        unsafe extern "C" fn visit(info: *mut dl_phdr_info, _: usize, search: *mut c_void) -> c_int {
+        unsafe extern "C" fn visit(
+            info: *mut dl_phdr_info,
+            _: usize,
+            search: *mut c_void,
+        ) -> c_int {
             // SAFETY: the loader describes a module, and passes the search on.
             let (info, (address, found)) = unsafe { (&*info, &mut *search.cast::<Search>()) };
             // SAFETY: the headers stay as long as the module.
             let segments = unsafe { slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
             let offset = (*address as u64).wrapping_sub(info.dlpi_addr);
-            let holds = |it: &Elf64_Phdr| it.p_type == libc::PT_LOAD && offset.wrapping_sub(it.p_vaddr) < it.p_memsz;
-            *found = segments.iter().any(holds).then_some(Module { base: info.dlpi_addr as _, segments });
+            let holds = |it: &Elf64_Phdr| {
+                it.p_type == libc::PT_LOAD && offset.wrapping_sub(it.p_vaddr) < it.p_memsz
+            };
+            *found = segments
+                .iter()
+                .any(holds)
+                .then_some(Module { base: info.dlpi_addr as _, segments });
             found.is_some().into()
         }
         let mut search: Search = (address.addr(), None);

@@ -55,7 +55,7 @@ impl<S: System, O: Observer> Heap<S, O> {
             // In this order, since a slab may turn into chunks meanwhile.
             let left = if let Some(shared) = chunk_owner().and_then(|number| self.arena(number)) {
                 let left = self.return_chunks(shared, class, blocks, call);
-                shared.heat.freed(class, blocks.len() - left);
+                shared.heat.freed(class, blocks.len() - left, &self.system);
                 left
             } else if let Some(shared) = slab_owner().and_then(|number| self.arena(number)) {
                 self.return_slots(shared, class, blocks, call)

@@ -80,7 +80,9 @@ impl<S: System, O: Observer> Heap<S, O> {
             .filter(|_| chunk.size() >= MAX_SMALL && self.settings.fit().is_none());
         // Cached, these would fill the holes that spare a fixed threshold most of its mappings.
         let class = class.filter(|it| !it.is_bulky() || !self.settings.fixes_mmap_threshold());
-        class.inspect(|&class| shared.heat.freed(class, 1)).is_some_and(|it| shared.heat.is_hot(it))
+        class
+            .inspect(|&class| shared.heat.freed(class, 1, &self.system))
+            .is_some_and(|it| shared.heat.is_hot(it))
     }
 
     /// A chunk for `request`, which has been rounded to `class`. A plain one brings a batch with it.

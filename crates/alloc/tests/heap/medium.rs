@@ -1,6 +1,7 @@
 //! Medium sizes are cached while they come and go, and waste nothing while they pile up.
 
 use clearheap_alloc::chunk::ALIGN;
+use clearheap_alloc::heap::Tcache;
 
 use crate::support::KIB;
 use crate::support::kernel::{Kernel, Machine};
@@ -183,18 +184,19 @@ fn the_depot_gives_its_pages_back_within_a_second() {
 }
 
 #[test]
-fn a_bulky_size_is_rounded_only_while_it_comes_and_goes_at_a_high_rate() {
-    let is_rounded = |pause| {
+fn a_bulky_size_is_rounded_only_while_it_comes_back_faster_than_it_could_be_filled() {
+    let is_rounded = |blocks_per_millisecond: usize| {
         let rig = rig();
-        let thread = rig.attach();
-        for _ in 0..1200 {
-            rig.kernel().let_time_pass(pause);
-            thread.free(thread.malloc(65 * KIB));
+        let (heap, tcache) = (&rig.heap, &Tcache::unowned());
+        for number in 0..3000 {
+            rig.kernel().let_time_pass((number % blocks_per_millisecond == 0).into());
+            // SAFETY: it is not used again.
+            unsafe { heap.free(tcache, heap.allocate(tcache, 900 * KIB, ALIGN).unwrap()) };
         }
-        thread.malloc(65 * KIB).len >= 72 * KIB
+        rig.attach().malloc(900 * KIB).len >= 960 * KIB
     };
-    assert!(is_rounded(0));
-    assert!(!is_rounded(2));
+    assert!(is_rounded(300));
+    assert!(!is_rounded(100));
 }
 
 #[test]
