@@ -127,7 +127,9 @@ fn a_crash_is_told_with_its_stack_and_passed_on() {
     let run = run.stderr_has("in null_write()").stderr_lacks("no leaks");
     assert_eq!(run.status.signal(), Some(libc::SIGSEGV), "{run}");
     check("", "smashed_stack").stderr_has("0x4141414141414141 (an overwritten return address?)");
-    check("", "lost wiped_stack").code(23).stderr_has("4 bytes definitely lost");
+    check("", "endless_recursion").stderr_has("(a stack overflow?)");
+    let wiped = check("", "lost wiped_stack").code(23).stderr_has("4 bytes definitely lost");
+    wiped.stderr_lacks("stack overflow");
 }
 
 #[test]

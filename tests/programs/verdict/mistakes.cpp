@@ -4,6 +4,7 @@
 #include <map>
 #include <pthread.h>
 #include <signal.h>
+#include <sys/resource.h>
 
 #include "named.h"
 
@@ -88,6 +89,12 @@ static void descend(int depth) {
 }
 
 CASE(lost_deep) { descend(30); }
+
+CASE(endless_recursion) {
+    struct rlimit small = {1 << 20, 1 << 20};
+    setrlimit(RLIMIT_STACK, &small);
+    descend(1 << 30);
+}
 
 CASE(lost_map) { (*opaque(new std::map<int, int>))[1] = 2; }
 

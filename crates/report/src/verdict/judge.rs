@@ -253,6 +253,7 @@ impl<R: Reporter> Judge<R> {
                     address: crash.address.map(|address| address.0 as u64),
                     is_fault: crash.is_fault,
                     is_jump: crash.is_jump,
+                    is_in_frame: crash.is_in_frame,
                     writes: crash.writes,
                     size: Some(crash.size as u64).filter(|&size| size > 0),
                     event: name_event(namer, &hearing.loaded, "", crash.event),

@@ -126,6 +126,8 @@ pub struct Crash {
     /// Whether the processor raised it.
     pub is_fault: bool,
     pub is_jump: bool,
+    /// Whether the address lies in the newest frame of the stack.
+    pub is_in_frame: bool,
     /// The address that the processor refused. It names none that no memory can have.
     pub address: Option<u64>,
     pub writes: Option<bool>,

@@ -193,6 +193,8 @@ records! {
         /// Whether the program jumped to `address`. The stack is then the caller's, or empty if
         /// it was no call.
         pub is_jump: bool,
+        /// Whether `address` lies in the newest frame of the thread's stack.
+        pub is_in_frame: bool,
         /// The address that the processor refused, if it was the processor that raised the signal.
         pub address: Option<Address>,
         /// Whether the refused access was a write, if that is known.

@@ -17,6 +17,9 @@ use crate::check::send::sender;
 use crate::check::stacks::Frames;
 use crate::system::is_readable;
 
+/// An access this close to the stack pointer is taken for one to the function's own frame.
+const FRAME_REACH: usize = 64 << 10;
+
 /// `is_fault` says whether the processor raised it.
 pub fn report(info: &siginfo_t, context: &ucontext_t, is_fault: bool) {
     let is_memory = is_fault && matches!(info.si_signo, SIGSEGV | SIGBUS);
@@ -31,6 +34,10 @@ pub fn report(info: &siginfo_t, context: &ucontext_t, is_fault: bool) {
         _ => Some(address),
     };
     let is_jump = is_memory && address == Some(pc);
+    // Above a sound stack pointer it is a run off the stack's other end.
+    let sp = frame.sp();
+    let is_in_frame = address
+        .is_some_and(|it| it.0.abs_diff(sp.0) < FRAME_REACH && (it < sp || !is_readable(sp)));
     let (writes, size) = match is_memory && !is_jump {
         true => (machine::was_writing(context), machine::access_size(frame.address())),
         false => (None, 0),
@@ -55,6 +62,7 @@ pub fn report(info: &siginfo_t, context: &ucontext_t, is_fault: bool) {
             signal,
             is_fault,
             is_jump,
+            is_in_frame,
             address,
             writes,
             size,

@@ -143,6 +143,9 @@ pub fn crash(crash: &Crash) -> String {
         Some(address) if crash.is_jump && crash.event.stack.0.is_empty() => {
             format!("{signal}, from {access} {address:#x} (an overwritten return address?)")
         }
+        Some(address) if crash.is_in_frame && !crash.is_jump => {
+            format!("{signal}, from {access} {address:#x} (a stack overflow?)")
+        }
         Some(address @ ..0x1000) => {
             format!("{signal}, from {access} {address:#x} (a null pointer?)")
         }
