@@ -76,11 +76,57 @@ fn a_large_block_comes_from_another_arenas_idle_memory_before_fresh_pages() {
 fn a_spike_of_medium_blocks_is_purged_in_few_pieces() {
     let rig = Rig::<()>::new(Kernel::new(Machine::PLAIN));
     let thread = rig.attach();
-    let size = |number: usize| 8 * KIB + number * 5003 % (56 * KIB);
-    thread.free_all(Vec::from_iter((0..2000).map(|number| thread.malloc(size(number)))));
+    let size = |number: usize| KIB + number * 5003 % (7 * KIB);
+    thread.free_all(Vec::from_iter((0..14000).map(|number| thread.malloc(size(number)))));
     assert!(
         (1..20).contains(&rig.kernel().made(Call::Purge)),
         "{}",
         rig.kernel().made(Call::Purge)
     );
+}
+
+/// Makes `count` blocks of 4 MiB in the arena, works on them, and says how often it purged.
+fn purges_in(count: usize, work: impl FnOnce(&Rig, &mut dyn FnMut(usize))) -> usize {
+    let rig = Rig::<()>::new(Kernel::new(Machine::PLAIN));
+    let (heap, tcache, mut blocks) = (&rig.heap, &Tcache::unowned(), Vec::new());
+    heap.set(tcache, Setting::MmapMax, 0);
+    let mut hold = |count| {
+        while blocks.len() < count {
+            blocks.push(heap.allocate(tcache, 4 * MIB, ALIGN).unwrap());
+        }
+        // SAFETY: each block is freed once, and not used again.
+        blocks.drain(count..).for_each(|block| unsafe { heap.free(tcache, block) });
+    };
+    hold(count);
+    work(&rig, &mut hold);
+    rig.kernel().made(Call::Purge)
+}
+
+#[test]
+fn long_churn_earns_a_large_heap_a_deeper_trough() {
+    let purges = |swings| {
+        purges_in(50, |_, hold| {
+            (0..swings).for_each(|_| [46, 50].into_iter().for_each(&mut *hold));
+            hold(25);
+        })
+    };
+    assert!(purges(2) > 0);
+    assert_eq!(purges(50), 0);
+}
+
+#[test]
+fn a_heap_that_swings_keeps_one_swing_more_until_it_rests() {
+    let purges = |swings| {
+        purges_in(10, |rig, hold| {
+            for _ in 0..3 {
+                hold(9);
+                (0..swings).for_each(|_| [5, 9].into_iter().for_each(&mut *hold));
+                rig.kernel().let_time_pass(501);
+                let thread = rig.attach();
+                thread.free(thread.malloc(16));
+            }
+        })
+    };
+    assert_eq!(purges(10), 0);
+    assert!(purges(0) > 0);
 }
