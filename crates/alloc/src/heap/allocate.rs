@@ -30,6 +30,15 @@ impl Zeros {
     }
 }
 
+impl<O: Observer> Chunks<O> {
+    /// Whether a large chunk would need fresh pages here. A thread with just a buffer or two is to
+    /// have its own all the same, and not a lock to share for good.
+    pub(super) fn had_better_share(&mut self, request: Request) -> Result<bool, Fault> {
+        self.merge_for(request)?;
+        Ok(self.used() / 2 >= request.size && !self.arena.has_resident_room(request)?)
+    }
+}
+
 impl<S: System, O: Observer> Heap<S, O> {
     /// The fast path: a block of a hot size, if `tcache` has one. `align` is a power of two.
     #[inline(always)]
@@ -167,19 +176,28 @@ impl<S: System, O: Observer> Heap<S, O> {
         zeros: &mut Zeros,
     ) -> Option<Block> {
         let deserves_mapping = self.deserves_mapping(request, zeros.are_wanted);
-        let may_share = request.size >= MIN_SHARED
-            && self.arena(1).is_some()
-            && self.ledger.idle() >= request.size
-            && self.settings.fit().is_none();
         let found = self
             .arena_of(tcache)
-            .map(|own| if may_share { self.arena_with_room(own, request) } else { own })
+            .map(
+                |own| {
+                    if self.may_share(request) { self.arena_with_room(own, request) } else { own }
+                },
+            )
             .and_then(|own| self.carve(own, request, !deserves_mapping, &mut zeros.clean));
         let found = found
             .or_else(|| deserves_mapping.then(|| self.map_chunk(request, zeros))?)
             .or_else(|| self.find_last_resort(tcache, request, zeros))?;
         self.clear_key(found.block());
         Some(found.block())
+    }
+
+    /// Whether another arena could be worth asking for `request`.
+    #[inline]
+    pub(super) fn may_share(&self, request: Request) -> bool {
+        request.size >= MIN_SHARED
+            && self.arena(1).is_some()
+            && self.ledger.idle() >= request.size
+            && self.settings.fit().is_none()
     }
 
     /// The arena to ask for a large chunk. Another's idle memory is better than fresh pages, or the
@@ -190,16 +208,14 @@ impl<S: System, O: Observer> Heap<S, O> {
         own: &'heap SharedArena<O>,
         request: Request,
     ) -> &'heap SharedArena<O> {
-        let is_enough = self.with_chunks(own, Call::Malloc, |chunks| {
-            chunks.merge_for(request)?;
-            // A thread with just a buffer or two gets its own, and not a lock to share for good.
-            Ok(chunks.used() / 2 < request.size || chunks.arena.has_resident_room(request)?)
-        });
+        if !self.with_chunks(own, Call::Malloc, |chunks| chunks.had_better_share(request)) {
+            return own;
+        }
         let has_room = |other: &&SharedArena<O>| {
             self.with_chunks(other, Call::Malloc, |chunks| chunks.arena.has_resident_room(request))
         };
         let others = self.arenas_from(own.number).skip(1);
-        others.take(if is_enough { 0 } else { MAX_ASKED }).find(has_room).unwrap_or(own)
+        others.take(MAX_ASKED).find(has_room).unwrap_or(own)
     }
 
     #[inline(always)]

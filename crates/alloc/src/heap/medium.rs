@@ -2,8 +2,8 @@
 //!
 //! A size whose stack is empty *borrows* a block from one of the next larger classes. That spares
 //! the arena a visit, and uses memory that would lie idle. Both classes must be hot, or blocks that
-//! stay could each take the place of a larger one. A borrow is still a mispredicted branch, so a class
-//! that keeps borrowing is now and then given a block of its own.
+//! stay could each take the place of a larger one. A borrow is still a mispredicted branch, so a
+//! class that keeps borrowing is now and then given a block of its own.
 
 use super::allocate::Zeros;
 use super::{Heap, SharedArena, Tcache};
@@ -61,7 +61,7 @@ impl<S: System, O: Observer> Heap<S, O> {
             self.adapt(tcache, class, Miss::Empty);
         }
         let rounded = Request { size: class.size(), align };
-        // Rounding must not be why a block gets a mapping, or fails.
+        // Rounding must not be why a block is mapped, fails, or misses another arena's room.
         self.refill_medium(tcache, own, class, rounded, zeros)
             .or_else(|| self.find_chunk(tcache, request, zeros))
     }
@@ -101,6 +101,9 @@ impl<S: System, O: Observer> Heap<S, O> {
                 Self::refill_from_depot(tcache, shared, chunks, class, request.align)
             {
                 return Ok(Some(block));
+            }
+            if self.may_share(request) && chunks.had_better_share(request)? {
+                return Ok(None);
             }
             let may_grow = !self.deserves_mapping(request, zeros.are_wanted);
             let first = self.carve_locked(shared, chunks, request, may_grow, &mut zeros.clean)?;

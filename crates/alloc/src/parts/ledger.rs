@@ -256,7 +256,7 @@ impl Ledger {
         }
         // The peak still creeps up, so a heap that does need the room soon stops paying for it.
         let purge = growth.max(GROWTH_PURGE).min(spare);
-        self.peak.set((self.peak.get() + purge / 4).max(resident.saturating_sub(purge)));
+        self.peak.set((self.peak.get() + purge / 8).max(resident.saturating_sub(purge)));
         Some(idle - purge)
     }
 
