@@ -2,11 +2,12 @@
 //!
 //! Text may hold [`anstyle`] styles freely: they reach only a terminal, and only without `NO_COLOR`.
 
+use std::collections::HashSet;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{self, Path, PathBuf};
 
 use anstream::AutoStream;
 use anstyle::{AnsiColor, Style};
@@ -49,6 +50,19 @@ pub fn create(path: &Path) -> Result<File> {
         return Err(Error::new(Status::Usage, complaint));
     }
     File::create(path).context(cannot_write(path))
+}
+
+/// Refuses to write two outputs to one file, where neither would be whole. A device can take several.
+pub fn keep_apart(paths: &[&Option<PathBuf>]) -> Result<()> {
+    let mut seen = HashSet::new();
+    let files = paths.iter().copied().flatten().filter(|path| path.is_file() || !path.exists());
+    for path in files {
+        if !seen.insert(path::absolute(path).context(cannot_write(path))?) {
+            let complaint = format!("{} is named for two outputs", path.display());
+            return Err(Error::new(Status::Usage, complaint));
+        }
+    }
+    Ok(())
 }
 
 /// How an error about such a file begins.

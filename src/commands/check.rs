@@ -115,6 +115,7 @@ impl Args {
         let mut command = self.launch.command(&embedded::PROBE)?;
 
         // Before the program runs, so that a bad name costs no run and no old verdict outlives it.
+        output::keep_apart(&[&self.output, &self.json, &self.sarif])?;
         let create = |path: Option<PathBuf>| path.map(Document::create).transpose();
         let (report, json, sarif) = (create(self.output)?, create(self.json)?, create(self.sarif)?);
         let out: Box<dyn Write> = match &report {

@@ -53,6 +53,7 @@ impl Args {
         let setup = Setup { window, ..follow::setup(Mode::Explain) };
 
         // Both before the program runs, which may take long or not bear repeating.
+        output::keep_apart(&[&self.output, &self.html])?;
         self.html.as_deref().map(output::create).transpose()?;
         let text: Box<dyn Write> = match &self.output {
             Some(path) => Box::new(StripStream::new(output::create(path)?)),

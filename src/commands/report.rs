@@ -62,6 +62,7 @@ impl Args {
         if self.from.zip(self.to).is_some_and(|(from, to)| from >= to) {
             return Err(Error::new(Status::Usage, "--from must be earlier than --to"));
         }
+        output::keep_apart(&[&self.pprof, &self.html])?;
         self.pprof.iter().chain(&self.html).try_for_each(|path| spare_trace(path))?;
         let trace = Trace::open(&self.trace).context(cannot_read(&self.trace))?;
         let mut profile = self.profile(&trace, &self.trace)?;

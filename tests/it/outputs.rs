@@ -22,3 +22,17 @@ fn assert_spared(bytes: &[u8]) {
         assert!(fs::read(&program).unwrap() == bytes, "{command} {option}");
     }
 }
+
+#[test]
+fn two_outputs_cannot_share_a_file_but_can_a_device() {
+    let folder = scratch();
+    let run = |line: &str| clearheap().current_dir(&folder).args(line.split(' ')).run();
+    for line in [
+        "check --output=out --json=./out true",
+        "explain --output out --html out true",
+        "report --pprof out --html out any.trace",
+    ] {
+        run(line).code(2).stderr_has("out is named for two outputs");
+    }
+    run("check --output=/dev/null --json=/dev/null true").success();
+}
