@@ -32,7 +32,7 @@ impl<S: System, O: Observer> Heap<S, O> {
             let all = SHARED_BUDGET + self.ledger.used() / 8;
             (all / self.thread_count.get().max(1)).clamp(MIN_BUDGET, MAX_BUDGET)
         };
-        let mut capacity = tcache.capacity_after(class, miss, budget);
+        let mut capacity = tcache.capacity_after(class, miss, self.thread_count.get() == 1, budget);
         if let Some(count) = self.settings.tcache_count() {
             let is_small = class.kind() == Kind::Small && capacity > 0;
             capacity = if is_small { count.min(MAX_CAPACITY) } else { capacity.min(count) };

@@ -25,9 +25,10 @@ fn price(class: Class) -> usize {
     class.size() / if class.kind() == Kind::Medium { 3 } else { 1 }
 }
 
-/// The bytes that a stack may hold merely to share a lock's cost among a batch.
-fn batch_bytes(class: Class, budget: usize) -> usize {
-    (16 << 10).min(budget / 128) * if class.kind() == Kind::Medium { 4 } else { 1 }
+/// The bytes that a stack may hold merely to share a lock's cost among a batch. Medium blocks are
+/// few for their bytes, so they get more where other threads may want the lock.
+fn batch_bytes(class: Class, budget: usize, is_alone: bool) -> usize {
+    (16 << 10).min(budget / 128) * if class.kind() == Kind::Medium && !is_alone { 4 } else { 1 }
 }
 
 /// Why a call could not be served by its stack.
@@ -191,6 +192,7 @@ impl Tcache {
         &self,
         class: Class,
         miss: Miss,
+        is_alone: bool,
         budget: impl Fn() -> usize,
     ) -> usize {
         let capacity = self.stack(class).capacity();
@@ -212,7 +214,7 @@ impl Tcache {
                 capacity + earned.min(capacity / 2 + 1)
             }
             _ if capacity < 2 * MAX_BATCH - 1
-                && capacity * class.size() < batch_bytes(class, budget()) =>
+                && capacity * class.size() < batch_bytes(class, budget(), is_alone) =>
             {
                 capacity * 2 + 1
             }
