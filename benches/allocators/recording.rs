@@ -1,6 +1,6 @@
 //! What `clearheap record` costs and finds, beside heaptrack.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -143,17 +143,24 @@ impl Run {
         timed(Command::new(CLEARHEAP).arg("report").arg(self.trace()?).args(options))
     }
 
-    /// Each function's bytes at the peak, with those of its callees.
+    /// Each function's bytes at the peak, with those of its callees. glibc's are left out, for a
+    /// sample knows them by other names.
     fn holders(&self) -> Result<HashMap<String, f64>> {
+        let report = self.report(&["--json", "--by", "peak", "--top", &u32::MAX.to_string()])?.1;
+        let report: Value = serde_json::from_str(&report)?;
+        let is_glibc = |frame: &Value| {
+            frame["module"]
+                .as_str()
+                .is_some_and(|it| it.contains("/libc.so") || it.contains("/ld-"))
+        };
+        let name = |frame: &Value| format!("{}{}", frame["function"], frame["address"]);
         let mut holders = HashMap::new();
-        for line in self.report(&["--folded"])?.1.lines() {
-            let (stack, bytes) = line.rsplit_once(' ').context("a folded stack has no weight")?;
-            let mut functions: Vec<_> = stack.split(';').collect();
-            functions.sort_unstable();
-            functions.dedup();
-            for function in functions {
-                *holders.entry(function.into()).or_default() += bytes.parse::<f64>()?;
-            }
+        for stack in report["stacks"]["peak"].as_array().context("the report has no stacks")? {
+            let frames = stack["frames"].as_array().context("a stack has no frames")?;
+            let bytes = stack["bytes"].as_f64().context("a stack has no bytes")?;
+            let functions: HashSet<_> =
+                frames.iter().filter(|it| !is_glibc(it)).map(name).collect();
+            functions.into_iter().for_each(|name| *holders.entry(name).or_default() += bytes);
         }
         Ok(holders)
     }

@@ -131,3 +131,15 @@ fn two_traces_are_compared_by_function_even_after_a_rebuild() {
     assert_eq!([&report["allocations"], &report["base"]["allocations"]], [350, 150]);
     recording.report(&options).success().stdout_has("+195 KiB in +200 blocks against the base");
 }
+
+/// An interval of one byte samples every block, and a sample has less detail inside glibc.
+#[test]
+fn a_sample_is_compared_with_a_full_trace() {
+    for case in ["shop", "short_threads"] {
+        let base = Recording::of_case(&[case]);
+        let sample = Recording::of(&["--sample", "1"], super::known(), &[case]);
+        let report = sample.json(&["--base", base.path.to_str().unwrap()]);
+        assert!(report["allocations"].as_u64() > Some(100));
+        assert_eq!(report["stacks"]["allocations"], json!([]), "{case}");
+    }
+}

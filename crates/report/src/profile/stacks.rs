@@ -9,6 +9,7 @@ use std::rc::Rc;
 use foldhash::{HashMap, HashSet};
 
 use super::measure::Amounts;
+use crate::runtime;
 use crate::symbols::{FileAddress, Module, Resolver, Unusable, demangle};
 use crate::trace::{Location, LocationId, ModuleId, StackId, Trace};
 
@@ -130,7 +131,8 @@ impl Stacks {
     }
 
     /// What each stack has more than in `base`. They are matched by their functions' names, which
-    /// outlast an edit and a rebuild, as lines, addresses and folders do not.
+    /// outlast an edit and a rebuild, as lines, addresses and folders do not. Of glibc only the
+    /// function that was called counts, for what is known of its inside depends on debug data.
     pub fn less(&self, base: &Self) -> Self {
         let modules = |stacks: &Self| -> HashSet<_> {
             stacks.calls.iter().map(|call| call.module.build_id.clone()).collect()
@@ -140,9 +142,13 @@ impl Stacks {
         let mut standing_for = |call: &Call| {
             let address = call.address.filter(|_| common.contains(&call.module.build_id));
             let call = Call { line: None, address, ..call.clone() };
-            first_seen.entry(call.name()).or_insert(call).clone()
+            let (mut name, is_glibc) = (call.name(), call.module.is_glibc());
+            if is_glibc {
+                name = runtime::plain_name(name.trim_end_matches("_impl"));
+            }
+            first_seen.entry((name, is_glibc)).or_insert(call).clone()
         };
-        let mut merger = Merger::new();
+        let mut merger = Merger { skips_inside_glibc: true, ..Merger::new() };
         merger.add(self, &mut standing_for, |amounts| amounts);
         merger.add(base, &mut standing_for, |amounts| -amounts);
         merger.stacks
@@ -244,12 +250,14 @@ struct Merger {
     calls: HashMap<Call, CallId>,
     children: HashMap<(NodeId, CallId), NodeId>,
     rows: HashMap<NodeId, usize>,
+    /// Whether to leave out glibc's calls to itself.
+    skips_inside_glibc: bool,
 }
 
 impl Merger {
     fn new() -> Self {
         let (calls, children, rows) = Default::default();
-        Self { stacks: Stacks::new(), calls, children, rows }
+        Self { stacks: Stacks::new(), calls, children, rows, skips_inside_glibc: false }
     }
 
     fn add(
@@ -263,8 +271,15 @@ impl Merger {
         let calls = from.calls.iter().map(map_call);
         let calls: Vec<_> = calls.map(|call| stacks.intern(&mut self.calls, call)).collect();
 
+        let may_skip = |call: &Call| self.skips_inside_glibc && call.module.is_glibc();
+        let in_glibc: Vec<_> = from.calls.iter().map(may_skip).collect();
+
         let mut nodes = vec![NodeId::EMPTY];
         for node in &from.nodes[1..] {
+            if in_glibc[node.call.index()] && in_glibc[from[node.parent].call.index()] {
+                nodes.push(nodes[node.parent.index()]);
+                continue;
+            }
             let (parent, call) = (nodes[node.parent.index()], calls[node.call.index()]);
             let child = self.children.entry((parent, call));
             nodes.push(*child.or_insert_with(|| stacks.push(Node { parent, call, ..*node })));
