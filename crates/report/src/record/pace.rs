@@ -17,8 +17,8 @@ use crate::trace::{BlockNumber, Time};
 /// since large blocks are exact and points are spread evenly.
 const SAMPLES_AT_PEAK: f64 = 2000.0;
 /// The share of the time that taking samples may have, in all threads together. Their frees and the
-/// cache lines that they displace cost about as much again.
-const BUDGET: f64 = 0.005;
+/// cache lines that they displace cost about twice as much again.
+const BUDGET: f64 = 0.003;
 /// The cost is an average over about this many seconds.
 const MEMORY: f64 = 0.1;
 
